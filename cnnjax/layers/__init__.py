@@ -1,0 +1,12 @@
+"""The layers. Each file holds one kind's shape rule, initial weights, forward and delta rule."""
+
+from cnnjax.layers.activation import Activation
+from cnnjax.layers.base import Layer, Mode
+from cnnjax.layers.conv import Conv
+from cnnjax.layers.dense import Dense
+from cnnjax.layers.dropout import Dropout
+from cnnjax.layers.local import Local
+from cnnjax.layers.norm import BatchNorm
+from cnnjax.layers.pool import Pool
+
+__all__ = ["Activation", "BatchNorm", "Conv", "Dense", "Dropout", "Layer", "Local", "Mode", "Pool"]

@@ -1,0 +1,89 @@
+"""Batch normalisation. Its running mean and variance travel with the weights, untrained."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from cnnjax.errors import CnnjaxError, check_flag, check_fraction
+from cnnjax.geometry import Shape
+from cnnjax.layers.base import Layer, Mode, Normal, Weights
+
+STATISTICS = ("mean", "variance")
+
+
+def _batch_mean(x: Array, mode: Mode) -> Array:
+    total = mode.sum_per_channel(x)
+    mean = total / (x.size // total.size)
+    return lax.pmean(mean, mode.devices) if mode.devices else mean
+
+
+def _precise(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    type_name = "norm"
+    any_layout = True
+    mixes_examples = True
+    momentum: float = 0.9
+    """The share of the running statistics that a step keeps."""
+    epsilon: float = 1e-5
+    scale: bool = True
+    """False keeps the scale at 1."""
+
+    def __post_init__(self) -> None:
+        check_fraction("momentum", self.momentum)
+        check_flag("scale", self.scale)
+        if not isinstance(self.epsilon, int | float) or self.epsilon <= 0:
+            raise CnnjaxError(f"epsilon must be a number above 0, not {self.epsilon!r}")
+
+    @property
+    def untrained(self) -> tuple[str, ...]:
+        return STATISTICS if self.scale else (*STATISTICS, "scale")
+
+    def initial_weights(self, normal: Normal, shape: Shape) -> Weights:
+        starts = {"scale": 1, "b": 0, "mean": 0, "variance": 1}
+        return {name: np.full(shape[-1], start, "f4") for name, start in starts.items()}
+
+    def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
+        standard, _ = self._standardise(weights, x, mode)
+        y = standard * mode.per_channel(weights["scale"], x) + mode.per_channel(weights["b"], x)
+        return y.astype(x.dtype)
+
+    def backward(
+        self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
+    ) -> tuple[Weights, Array]:
+        standard, inverse_deviation = self._standardise(weights, x, mode)
+        delta = _precise(delta)
+        grads = {name: jnp.zeros_like(weights[name]) for name in STATISTICS}
+        grads["scale"] = mode.sum_per_channel(delta * standard).astype(weights["scale"].dtype)
+        grads["b"] = mode.sum_per_channel(delta).astype(weights["b"].dtype)
+        if mode.train:
+            # Every input also moves the batch's mean and variance.
+            through_mean = mode.per_channel(_batch_mean(delta, mode), x)
+            through_variance = standard * mode.per_channel(_batch_mean(delta * standard, mode), x)
+            delta = delta - through_mean - through_variance
+        d_x = delta * mode.per_channel(weights["scale"] * inverse_deviation, x)
+        return grads, d_x.astype(x.dtype)
+
+    def statistics(self, weights: Weights, x: Array, mode: Mode) -> Weights:
+        return {
+            name: self.momentum * weights[name] + (1 - self.momentum) * value
+            for name, value in zip(STATISTICS, self._moments(weights, x, mode), strict=True)
+        }
+
+    def _moments(self, weights: Weights, x: Array, mode: Mode) -> tuple[Array, Array]:
+        if not mode.train:
+            return lax.stop_gradient((weights["mean"], weights["variance"]))
+        x = _precise(x)
+        mean = _batch_mean(x, mode)
+        return mean, _batch_mean(jnp.square(x - mode.per_channel(mean, x)), mode)
+
+    def _standardise(self, weights: Weights, x: Array, mode: Mode) -> tuple[Array, Array]:
+        mean, variance = self._moments(weights, x, mode)
+        inverse_deviation = lax.rsqrt(variance + self.epsilon)
+        centred = _precise(x) - mode.per_channel(mean, x)
+        return centred * mode.per_channel(inverse_deviation, x), inverse_deviation

@@ -1,0 +1,43 @@
+"""A window along one axis, as shifted slices, and the sum that sends values back along them."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from cnnjax.geometry import Span
+
+
+def pad_axis(x: Array, axis: int, before: int, after: int, fill: float = 0) -> Array:
+    """Pad one axis. A negative amount crops."""
+    if before == after == 0:
+        return x
+    edges = [(before, after, 0) if index == axis else (0, 0, 0) for index in range(x.ndim)]
+    return lax.pad(x, x.dtype.type(fill), edges)
+
+
+def taps(x: Array, axis: int, span: Span, fill: float = 0) -> list[Array]:
+    """For each position in the window, the value that every output finds there."""
+    x = pad_axis(x, axis, span.before, span.after, fill)
+    extent = span.reach - span.size + 1
+    return [lax.slice_in_dim(x, tap, tap + extent, span.stride, axis) for tap in range(span.size)]
+
+
+def send_back(parts: Sequence[Array], axis: int, span: Span) -> Array:
+    """The transpose of `taps`: each input position gets the sum of the parts that came from it."""
+    # Taps that are a stride apart land on the same comb of positions. Adding within each comb,
+    # then interleaving the combs, needs no scatter and no padding between elements.
+    teeth = -(-span.reach // span.stride)
+    spare = teeth - span.outputs
+    combs = []
+    for phase in range(span.stride):
+        shifted = [
+            pad_axis(part, axis, shift, spare - shift)
+            for shift, part in enumerate(parts[phase :: span.stride])
+        ]
+        skipped = [] if shifted else [pad_axis(jnp.zeros_like(parts[0]), axis, 0, spare)]
+        combs.append(functools.reduce(operator.add, shifted + skipped))
+    woven = lax.collapse(jnp.stack(combs, axis + 1), axis, axis + 2)
+    return pad_axis(woven, axis, -span.before, span.before + span.length - teeth * span.stride)
