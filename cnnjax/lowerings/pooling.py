@@ -1,0 +1,59 @@
+"""Pooling over slices, which avoids reduce_window and its slow gradient, select-and-scatter."""
+
+import functools
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from cnnjax.geometry import Span
+from cnnjax.layers.base import Mode, Weights
+from cnnjax.layers.pool import Pool
+from cnnjax.layers.taps import pad_axis, taps
+
+
+@dataclass(frozen=True)
+class SlicedPool(Pool):
+    """Rows and columns are the middle axes in both layouts, so this serves both."""
+
+    def hold(self, x: Array) -> Array:
+        return x
+
+    def passes(self, x: Array) -> list[tuple[int, Span]]:
+        return [(axis, s) for axis, s in super().passes(x) if s != Span(s.length, 1, 1)]
+
+    def reduce(self, x: Array, largest: bool = False) -> Array:
+        for axis, span in self.passes(x):
+            values = taps(x, axis, span, -np.inf if largest else 0)
+            x = functools.reduce(lax.max if largest else lax.add, values)
+        return self.hold(x)
+
+    def route(self, delta: Array, winner: Array | None, axis: int, span: Span) -> Array:
+        delta = self.hold(delta)
+        winner = None if winner is None else self.hold(winner)
+        if span.size != span.stride and span.outputs > 1:
+            return self.hold(super().route(delta, winner, axis, span))
+        # Windows that tile the input make δ a broadcast along a new axis of taps.
+        shape = (*delta.shape[: axis + 1], span.size, *delta.shape[axis + 1 :])
+        tiles = jnp.broadcast_to(jnp.expand_dims(delta, axis + 1), shape)
+        if winner is not None:
+            tap = lax.broadcasted_iota(winner.dtype, shape, axis + 1)
+            tiles = self.hold(jnp.where(jnp.expand_dims(winner, axis + 1) == tap, tiles, 0))
+        joined = lax.collapse(tiles, axis, axis + 2)
+        return pad_axis(joined, axis, -span.before, span.before + span.length - span.reach)
+
+
+@dataclass(frozen=True)
+class BatchLastPool(SlicedPool):
+    """XLA's CPU loops lose their vectors when it fuses across a reshape; barriers stop that."""
+
+    any_layout = True
+
+    def hold(self, x: Array) -> Array:
+        return lax.optimization_barrier(x)
+
+    def backward(
+        self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
+    ) -> tuple[Weights, Array]:
+        return super().backward(weights, x, y, self.hold(delta), mode)

@@ -1,0 +1,67 @@
+"""A step of a lowered network, and the steps that only rearrange an array."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from cnnjax.geometry import Shape
+from cnnjax.layers.base import Layer, Mode, Weights
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    """The layer whose weights the step reads."""
+    layer: Layer
+    batch_last: bool = False
+    own_rule: bool = False
+    """jax.grad takes the step's delta rule, which is faster than what it would derive."""
+
+    def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
+        if not self.own_rule:
+            return self.layer.forward(weights, x, mode)
+
+        @jax.custom_vjp
+        def run(weights: Weights, x: Array) -> Array:
+            return self.layer.forward(weights, x, mode)
+
+        def remember(weights: Weights, x: Array) -> tuple[Array, tuple]:
+            y = self.layer.forward(weights, x, mode)
+            return y, (weights, x, y)
+
+        def rule(saved: tuple[Weights, Array, Array], delta: Array) -> tuple[Weights, Array]:
+            grads, d_x = self.layer.backward(*saved, delta, mode)
+            return dict.fromkeys(weights) | grads, d_x
+
+        run.defvjp(remember, rule)
+        return run(weights, x)
+
+
+@dataclass(frozen=True)
+class SwapLayout(Layer):
+    """(N, H, W, C) to (C, H, W, N), or back."""
+
+    def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
+        return lax.optimization_barrier(jnp.swapaxes(x, 0, -1))
+
+    def backward(
+        self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
+    ) -> tuple[Weights, Array]:
+        return {}, self.forward(weights, delta, mode)
+
+
+@dataclass(frozen=True)
+class Regrid(Layer):
+    """Reshape the two middle axes."""
+
+    grid: Shape
+
+    def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
+        return x.reshape(x.shape[0], *self.grid, x.shape[-1])
+
+    def backward(
+        self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
+    ) -> tuple[Weights, Array]:
+        return {}, lax.optimization_barrier(delta).reshape(x.shape)

@@ -1,0 +1,95 @@
+"""What a network is, layer by layer, from its shapes alone."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tabulate import tabulate
+
+from cnnjax.geometry import Pair, ReceptiveField, Shape, dimensions
+from cnnjax.layers import BatchNorm
+from cnnjax.layers.norm import STATISTICS
+from cnnjax.network import Network
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    name: str
+    type: str
+    output_shape: Shape
+    parameters: int
+    multiply_adds: int
+    activation_bytes: int
+    """The output for one image, in float32."""
+    local_field: Pair
+    receptive_field: Pair
+    jump: Pair
+    start: Pair
+    """Where the first unit's receptive field starts; negative inside the padding."""
+    unseen: Pair
+    """The rows and columns of the layer's input that no window covers."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    input_shape: Shape
+    parameters: int
+    multiply_adds: int
+    activation_bytes: int
+    layers: list[LayerSummary]
+
+    def as_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def __str__(self) -> str:
+        def costs(part: "LayerSummary | Summary") -> list[str]:
+            memory = f"{part.activation_bytes / 1024:,.1f} KiB"
+            return [f"{part.parameters:,}", f"{part.multiply_adds:,}", memory]
+
+        rows = [["input", "", dimensions(self.input_shape)]]
+        for layer in self.layers:
+            fields = [dimensions(layer.local_field), dimensions(layer.receptive_field)]
+            unseen = "rows {}, columns {}".format(*layer.unseen) if any(layer.unseen) else ""
+            shape = dimensions(layer.output_shape)
+            rows.append([layer.name, layer.type, shape, *costs(layer), *fields, unseen])
+        rows.append(["total", "", "", *costs(self)])
+        headers = ["layer", "type", "output", "parameters", "multiply-adds", "memory"]
+        headers += ["local field", "receptive field", "unseen"]
+        align = ["left"] * 3 + ["right"] * 5 + ["left"]
+        return tabulate(rows, headers, colalign=align, disable_numparse=True)
+
+
+def summarize(net: Network) -> Summary:
+    layers = []
+    field = ReceptiveField()
+    for (name, layer, shape), output in zip(net, net.shapes[1:], strict=True):
+        spans = layer.spans(shape)
+        field = field.through(spans) if spans else field
+        parameters = sum(
+            math.prod(size)
+            for key, size in net.weight_shapes.get(name, {}).items()
+            if not (isinstance(layer, BatchNorm) and key in STATISTICS)
+        )
+        layers.append(
+            LayerSummary(
+                name=name,
+                type=f"{layer.type_name} {getattr(layer, 'kind', '')}".strip(),
+                output_shape=output,
+                parameters=parameters,
+                multiply_adds=layer.multiply_adds(shape),
+                activation_bytes=4 * math.prod(output),
+                local_field=(spans[0].size, spans[1].size) if spans else (1, 1),
+                receptive_field=field.size,
+                jump=field.jump,
+                start=field.start,
+                unseen=(spans[0].unseen, spans[1].unseen) if spans else (0, 0),
+            )
+        )
+    return Summary(
+        net.input_shape,
+        sum(layer.parameters for layer in layers),
+        sum(layer.multiply_adds for layer in layers),
+        sum(layer.activation_bytes for layer in layers),
+        layers,
+    )
