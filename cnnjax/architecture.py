@@ -1,0 +1,118 @@
+"""From a model's settings to a Network: the N/M/K pattern or a list, then the overrides."""
+
+import importlib
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cnnjax.config import ModelConfig
+from cnnjax.errors import CnnjaxError, check_choice
+from cnnjax.geometry import dimensions
+from cnnjax.layers.base import build_layer, layer_class
+from cnnjax.layers.pool import POOL_KINDS
+from cnnjax.network import Network, blaming, number
+
+Description = dict[str, Any]
+
+
+def build_network(model: ModelConfig, input_shape: Sequence[int], classes: int) -> Network:
+    import_layers(model.imports)
+    layers = _pattern(model) if model.stack is None else _stack(model, model.stack)
+    _apply_to_every_layer(model, layers)
+    if layers and layers[-1].get("type") == "dense":
+        layers[-1].setdefault("units", classes)
+    automatic = number([layer_class(layer).name_prefix() for layer in layers])
+    names = [str(layer.pop("name", name)) for layer, name in zip(layers, automatic, strict=True)]
+    for name, fields in model.layers.items():
+        check_choice("layer", name, names)
+        layers[names.index(name)].update(fields)
+    kept_names, built = [], []
+    for name, layer in zip(names, layers, strict=True):
+        with blaming(name):
+            kind = layer.get("kind", "max") if layer["type"] == "pool" else "max"
+            check_choice("pool", kind, (*POOL_KINDS, "none"))
+            # Dropping comes after naming, so pool2 stays pool2 when pool1 goes.
+            if kind != "none":
+                kept_names.append(name)
+                built.append(build_layer(layer))
+    return Network(input_shape, built, kept_names)
+
+
+def check_classifier(net: Network, classes: int) -> None:
+    if net.output_shape != (classes,):
+        raise CnnjaxError(
+            f"the network's output is {dimensions(net.output_shape)}, but the data has {classes} "
+            "classes: end it with a dense layer, whose units may be left out"
+        )
+
+
+def import_layers(modules: Iterable[str]) -> None:
+    """Import the modules that define a user's layers, looking in the current folder too."""
+    for module in modules:
+        if "" not in sys.path:
+            sys.path.append("")
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise CnnjaxError(f"cannot import '{module}': {error}") from None
+
+
+def _pattern(model: ModelConfig) -> list[Description]:
+    """INPUT → [[CONV → ACT]×N → POOL]×M → [FC → ACT]×K → FC."""
+    hidden_unit: list[Description] = [{"type": "activation"}]
+    hidden_unit = [{"type": "norm"}, *hidden_unit] if model.norm else hidden_unit
+    dropout = [] if model.dropout is None else [{"type": "dropout"}]
+    layers: list[Description] = []
+    for filters in model.channels or ():
+        conv = {"type": "conv", "filters": filters, "bias": not model.norm}
+        layers += [conv, *hidden_unit] * (1 if model.convs is None else model.convs)
+        layers.append({"type": "pool"})
+    for units in model.hidden or ():
+        layers += [*dropout, {"type": "dense", "units": units, "bias": not model.norm}]
+        layers += hidden_unit
+    return [dict(layer) for layer in (*layers, *dropout, {"type": "dense", "init": "lecun"})]
+
+
+def _stack(model: ModelConfig, stack: list[Description]) -> list[Description]:
+    if model.convs is not None or model.norm:
+        raise CnnjaxError(f"{model.name} lists its layers, so model.convs and .norm do not apply")
+    layers = [dict(layer) for layer in stack]
+    _set_each("model.channels", _of_type(layers, "conv", "local"), "filters", model.channels)
+    _set_each("model.hidden", _of_type(layers, "dense")[:-1], "units", model.hidden)
+    return layers
+
+
+def _apply_to_every_layer(model: ModelConfig, layers: list[Description]) -> None:
+    convs, pools = _of_type(layers, "conv", "local"), _of_type(layers, "pool")
+    linear = _of_type(layers, "conv", "local", "dense")
+    if isinstance(model.pool, list):
+        _set_each("model.pool", pools, "kind", model.pool)
+    for targets, field, value in [
+        (convs, "window", model.window),
+        (convs, "stride", model.stride),
+        (convs, "padding", model.padding),
+        (convs, "type", "local" if model.local else None),
+        (pools, "kind", None if isinstance(model.pool, list) else model.pool),
+        (pools, "window", model.pool_window),
+        (pools, "stride", model.pool_stride),
+        (pools, "padding", model.pool_padding),
+        (_of_type(layers, "activation"), "kind", model.activation),
+        (_of_type(layers, "dropout"), "rate", model.dropout),
+        (linear, "init", model.init),
+        (linear[-1:], "init", "zeros" if model.init == "nielsen" else None),
+    ]:
+        for layer in targets if value is not None else ():
+            layer[field] = value
+
+
+def _of_type(layers: list[Description], *types: str) -> list[Description]:
+    return [layer for layer in layers if layer.get("type") in types]
+
+
+def _set_each(key: str, layers: list[Description], field: str, values: list[Any] | None) -> None:
+    if values is None:
+        return
+    if len(values) != len(layers):
+        raise CnnjaxError(f"{key} has {len(values)} values for {len(layers)} layers")
+    for layer, value in zip(layers, values, strict=True):
+        layer[field] = value

@@ -1,0 +1,4 @@
+name: mlp
+channels: []
+hidden: [500, 500]
+activation: relu

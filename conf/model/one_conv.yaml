@@ -1,0 +1,10 @@
+name: one_conv
+channels: [20]
+convs: 1
+hidden: [100]
+window: 5
+stride: 1
+padding: valid
+activation: relu
+pool: max
+pool_window: 2

@@ -1,0 +1,3 @@
+name: adam
+lr: 0.003
+warmup: 0.15

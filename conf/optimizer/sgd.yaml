@@ -1,0 +1,3 @@
+name: sgd
+lr: 0.02
+momentum: 0.9
