@@ -1,0 +1,6 @@
+"""Data sources. Each is decoded once into a cache, and then loads as one uint8 Dataset."""
+
+from cnnjax.data.dataset import Collection, Dataset, split
+from cnnjax.data.sources import as_images, load_collection
+
+__all__ = ["Collection", "Dataset", "as_images", "load_collection", "split"]

@@ -1,0 +1,104 @@
+"""One image file as the picture that a viewer shows, at a given shape."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import simplejpeg
+from PIL import Image, ImageCms, ImageOps
+
+from cnnjax.errors import CnnjaxError
+from cnnjax.geometry import Shape
+
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+# Files of the last three kinds cannot be read, but are reported instead of silently left out.
+SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in "jpg jpeg jpe jfif png bmp webp tif tiff gif pbm pgm ppm avif heic heif".split()  # noqa: SIM905
+)
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+
+
+def open_picture(source: str | io.BytesIO) -> Image.Image:
+    return Image.open(source, formats=FORMATS)
+
+
+def is_grey(image: Image.Image) -> bool:
+    if image.mode == "P":
+        return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
+    return Image.getmodebase(image.mode) == "L"
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """(height, width) once the EXIF orientation is applied. Pillow's TIFF reader has done so."""
+    turned = image.format != "TIFF" and image.getexif().get(0x0112) in (5, 6, 7, 8)
+    return image.size if turned else image.size[::-1]
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images to white."""
+    values = np.nan_to_num(np.asarray(image, np.float64))
+    low, high = values.min(), values.max()
+    if image.mode.startswith("I;16"):
+        low, high = 0, 65535
+    elif low >= 0:
+        ranges = (1, 255, 65535) if image.mode == "F" else (255, 65535)
+        low, high = 0, next((top for top in ranges if high <= top), high)
+    scaled = np.rint((values - low) * 255 / ((high - low) or 1))
+    scaled[values == image.info.get("transparency", np.nan)] = 255
+    return Image.fromarray(scaled.astype(np.uint8))
+
+
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if not profile or image.mode not in ("RGB", "CMYK"):
+        return image
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        return (
+            ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+        )
+    except ImageCms.PyCMSError:  # viewers ignore a broken profile too
+        return image
+
+
+def fit(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Any mode and size as uint8 of `shape`. Transparency shows white; sizes are stretched."""
+    height, width, channels = shape
+    if channels not in (1, 3):
+        raise CnnjaxError(f"pictures have 1 or 3 channels, so they cannot be made into {channels}")
+    profile = image.info.get("icc_profile")
+    if image.mode == "F" or image.mode.startswith("I"):
+        image = _eight_bits(image)
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
+    if image.mode not in ("L", "RGB", "CMYK"):
+        image = image.convert("RGB")
+    image = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3.0)
+    image = _in_srgb(image, profile).convert("L" if channels == 1 else "RGB")
+    return np.asarray(image).reshape(shape)
+
+
+def _plain_jpeg(content: bytes, shape: Shape) -> np.ndarray | None:
+    """A JPEG that needs nothing done to it, decoded without Pillow's far larger cost a file."""
+    extras = b"Exif", b"ICC_PROFILE", b"Orientation"
+    if not content.startswith(b"\xff\xd8") or any(extra in content for extra in extras):
+        return None
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(content)
+        if (height, width, {"Gray": 1, "YCbCr": 3}.get(space)) != shape:
+            return None
+        return simplejpeg.decode_jpeg(content, "GRAY" if space == "Gray" else "RGB")
+    except (ValueError, KeyError):  # Pillow decides whether the file is damaged
+        return None
+
+
+def decode(path: str, shape: Shape) -> tuple[np.ndarray, bool]:
+    """The picture, and whether its file is in colour."""
+    content = Path(path).read_bytes()
+    if (plain := _plain_jpeg(content, shape)) is not None:
+        return plain, shape[2] == 3
+    with open_picture(io.BytesIO(content)) as image:
+        image.draft(None, (2 * max(shape[:2]),) * 2)
+        ImageOps.exif_transpose(image, in_place=True)
+        return fit(image, shape), not is_grey(image)
