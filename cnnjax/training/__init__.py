@@ -1,0 +1,1 @@
+"""Pure steps, the compiled programs around them, the one training loop, and checkpoints."""

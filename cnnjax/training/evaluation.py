@@ -1,0 +1,99 @@
+"""Score a trained model on a labelled data set."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tabulate import tabulate
+
+from cnnjax.config import DataConfig
+from cnnjax.data import Collection, split
+from cnnjax.data.dataset import SPLITS
+from cnnjax.data.labels import class_indices
+from cnnjax.errors import CnnjaxError, check_choice
+from cnnjax.geometry import Shape
+from cnnjax.training.model import Ensemble, Model
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    classes: tuple[str, ...]
+    split: str
+    index: np.ndarray
+    """Which of the data's images were scored."""
+    labels: np.ndarray
+    probabilities: np.ndarray
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.probabilities.argmax(1)
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.predictions == self.labels))
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """Counts by true class (rows) and predicted class (columns)."""
+        size = len(self.classes)
+        return np.bincount(self.labels * size + self.predictions, minlength=size**2).reshape(
+            -1, size
+        )
+
+    @property
+    def per_class(self) -> dict[str, dict[str, float]]:
+        images = np.bincount(self.labels, minlength=len(self.classes))
+        right = np.bincount(self.labels, self.predictions == self.labels, len(self.classes))
+        return {
+            name: {"images": int(count), "accuracy": float(hits / count)}
+            for name, count, hits in zip(self.classes, images, right, strict=True)
+            if count
+        }
+
+    def __str__(self) -> str:
+        rows = [(name, c["images"], f"{c['accuracy']:.4f}") for name, c in self.per_class.items()]
+        table = tabulate(rows, ["class", "images", "accuracy"], disable_numparse=True)
+        return (
+            f"accuracy {self.accuracy:.4f} on {len(self.labels):,} images ({self.split})\n\n{table}"
+        )
+
+
+def evaluate(
+    model: Model | Ensemble, load: Callable[[Shape], Collection], part: str | None = None
+) -> Evaluation:
+    """On `part`, or else on the test images, or else on all. `load` gives the data at a shape."""
+    models = model.models if isinstance(model, Ensemble) else [model]
+    collections = {shape: load(shape) for shape in {own.network.input_shape for own in models}}
+    collection = collections[models[0].network.input_shape]
+    parts = collection.indices()
+    origins = [
+        own.origin["split"]
+        for own in models
+        if own.origin.get("content") == collections[own.network.input_shape].fingerprint
+    ]
+    if origins:
+        # This is the training data: only what every model held out may count as test or val.
+        held = [split(collection, DataConfig(**origin)) for origin in origins]
+        parts = {
+            name: functools.reduce(np.intersect1d, [getattr(data, name) for data in held])
+            for name in SPLITS
+        }
+    parts["all"] = np.arange(len(collection.labels))
+    part = part or ("test" if "test" in parts else "all")
+    check_choice("split", part, parts)
+    if not len(index := parts[part]):
+        raise CnnjaxError(f"the {part} split has no images")
+    labels = _as_model_classes(collection.classes, model.classes)[collection.labels[index]]
+    each = [
+        own.probabilities_at(collections[own.network.input_shape].images, index) for own in models
+    ]
+    return Evaluation(model.classes, part, index, labels, np.mean(each, 0))
+
+
+def _as_model_classes(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    """Classes match by name. Bare numbers, as in IDX files, count through a model's names."""
+    numbered = all(name.isdecimal() and int(name) < len(classes) for name in names)
+    if numbered and len(names) == len(classes) and not any(name.isdecimal() for name in classes):
+        return np.array([int(name) for name in names])
+    return class_indices(names, classes, "class")

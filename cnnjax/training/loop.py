@@ -1,0 +1,110 @@
+"""The training loop. It advances a group of trials together; a single run is a group of one."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from cnnjax.training.feed import Feed
+from cnnjax.training.learner import Learner
+from cnnjax.training.programs import BY_STEP_AND_EXAMPLE, Devices, put, spread, training_program
+from cnnjax.training.scoring import Scorer
+
+CPU_MULTIPLY_ADDS_PER_CALL = 10**10
+"""About half a second, which is how soon a progress bar moves or Ctrl-C is noticed."""
+
+
+class Group:
+    """Trials on one data set, with equally many steps in an epoch, in one compiled program."""
+
+    def __init__(self, learners: Sequence[Learner], devices: Devices) -> None:
+        self.learners, self.devices = learners, devices
+        self.data, self.steps = learners[0].data, learners[0].steps
+        self.feed = Feed(self.data.images, devices, learners[0].config.data.resident_mb)
+        self.forwards = [learner.recipe.forward for learner in learners]
+        numbers = tuple(learner.numbers for learner in learners)
+        scalings = [own.scaling for own in numbers]
+        self.scorer = Scorer(self.forwards, scalings, self.feed, len(self.data.val))
+        self.numbers = put(numbers, devices)
+        self.states: Any = None
+        self.program: Any = None
+        self.block = self._steps_per_call()
+
+    def _steps_per_call(self) -> int:
+        if not all(forward.loops_well for forward in self.forwards):
+            return 1
+        most = self.feed.most_examples() // sum(learner.batch_size for learner in self.learners)
+        if jax.default_backend() == "cpu":
+            work = sum(own.batch_size * own.recipe.forward.multiply_adds for own in self.learners)
+            most = min(most, CPU_MULTIPLY_ADDS_PER_CALL * len(self.devices) // work)
+        return math.ceil(self.steps / math.ceil(self.steps / max(most, 1)))
+
+    def _calls(self) -> Iterator[tuple[int, tuple]]:
+        """The next epoch, as each call's number of steps and its arguments."""
+        epochs = [learner.batches(len(self.devices)) for learner in self.learners]
+        for start in range(0, self.steps, self.block):
+            rows = np.arange(start, start + self.block) % self.steps
+            blocks = [{name: column[rows] for name, column in epoch.items()} for epoch in epochs]
+            blocks, images = self.feed.serve(blocks)
+            count = min(self.block, self.steps - start)
+            limit = put(np.int32(count), self.devices) if self.steps % self.block else None
+            yield count, (put(tuple(blocks), self.devices, BY_STEP_AND_EXAMPLE), images, limit)
+
+    def run_steps(self, on_steps: Callable[[int], None]) -> tuple[np.ndarray, float]:
+        """One epoch's steps: each trial's summed loss, and the seconds without compilation."""
+        if self.states is None:
+            # A copy, because the program overwrites its state and a CPU device shares host memory.
+            states = jax.tree.map(np.array, tuple(learner.state for learner in self.learners))
+            self.states = put(states, self.devices)
+        losses: list[Any] = []
+        started = time.perf_counter()
+        for count, arguments in self._calls():
+            if self.program is None:
+                recipes = tuple(learner.recipe for learner in self.learners)
+                program = training_program(recipes, spread(self.devices))
+                self.program = program.lower(self.states, self.numbers, *arguments).compile()
+                started = time.perf_counter()
+            # The device worked on the last call while this one's images were fetched.
+            jax.block_until_ready(losses[-1:])
+            results = self.program(self.states, self.numbers, *arguments)
+            self.states, loss = zip(*results, strict=True)
+            losses.append(loss)
+            on_steps(count)
+        return np.array(jax.device_get(losses), np.float64).sum(0), time.perf_counter() - started
+
+    def train(self, until: float, on_steps: Callable[[int], None]) -> Iterator[list[Learner]]:
+        """Train until every trial has stopped or reached epoch `until`; yield after each epoch.
+
+        A trial that ends early stays in the program, ignored, to save compiling another.
+        """
+
+        def active(learner: Learner) -> bool:
+            return not learner.progress.stopped and learner.epochs < until
+
+        labels = self.data.labels[self.data.val]
+        while advancing := [learner for learner in self.learners if active(learner)]:
+            losses, seconds = self.run_steps(on_steps)
+            scores = self.scorer.score(
+                [state.params for state in self.states], self.data.val, labels
+            )
+            states = jax.tree.map(np.array, jax.device_get(self.states))
+            for learner, state, loss, score in zip(
+                self.learners, states, losses, scores, strict=True
+            ):
+                if active(learner):
+                    val_loss = float(score.losses.mean(dtype=np.float64))
+                    learner.finish_epoch(
+                        state, float(loss), val_loss, score.accuracy(labels), seconds
+                    )
+            yield advancing
+
+    def test_accuracies(self) -> list[float | None]:
+        """Of the epochs that validation chose. None where the data has no test images."""
+        if not len(self.data.test):
+            return [None] * len(self.learners)
+        labels = self.data.labels[self.data.test]
+        scores = self.scorer.score([own.best for own in self.learners], self.data.test, labels)
+        return [score.accuracy(labels) for score in scores]

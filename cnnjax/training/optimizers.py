@@ -1,0 +1,85 @@
+"""optax optimizers whose numbers are arrays, so trials that differ in them share a program."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import optax
+
+from cnnjax.config import OptimizerConfig
+from cnnjax.network import Params
+
+TICKS = 1_000_000
+"""Schedules run over this many ticks, whatever the number of steps."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """The part of an optimizer's settings that shapes the program."""
+
+    name: str
+    schedule: str
+    warmup: float
+    nesterov: bool
+    has_momentum: bool
+    has_decay: bool
+
+    @classmethod
+    def of(cls, config: OptimizerConfig) -> "Method":
+        flags = config.nesterov, config.momentum > 0, config.weight_decay > 0
+        return cls(config.name, config.schedule, config.warmup, *flags)
+
+    def rate(self, progress: Any) -> Any:
+        """The share of the learning rate in force when this share of the steps is done."""
+        warmup = round(self.warmup * TICKS)
+        if self.schedule == "one_cycle":
+            return optax.cosine_onecycle_schedule(TICKS, 1.0, self.warmup or 0.3)(progress * TICKS)
+        schedule = {
+            "constant": optax.constant_schedule(1.0),
+            "cosine": optax.cosine_decay_schedule(1.0, TICKS - warmup),
+            "linear": optax.linear_schedule(1.0, 0.0, TICKS - warmup),
+        }[self.schedule]
+        if warmup:
+            schedule = optax.join_schedules(
+                [optax.linear_schedule(0, 1, warmup), schedule], [warmup]
+            )
+        return schedule(progress * TICKS)
+
+    def build(
+        self, numbers: Mapping[str, Any], progress: Any, output_layer: str
+    ) -> optax.GradientTransformation:
+        rate, momentum = self.rate(progress), numbers["momentum"]
+        decay = optax.identity()
+        if self.has_decay:
+            decay = optax.add_decayed_weights(numbers["weight_decay"], _is_weight)
+        descend = optax.scale(-rate * numbers["lr"])
+        adam = optax.scale_by_adam(momentum, nesterov=self.nesterov)
+        if self.name == "sgd":
+            velocity = (
+                optax.trace(momentum, self.nesterov) if self.has_momentum else optax.identity()
+            )
+            return optax.chain(decay, velocity, descend)
+        if self.name == "adam":
+            return optax.chain(decay, adam, descend)
+        if self.name == "adamw":
+            return optax.chain(adam, decay, descend)
+        muon = optax.contrib.scale_by_muon(beta=momentum, weight_dimension_numbers=_as_matrices)
+        rest = optax.chain(adam, optax.scale(-rate * numbers["rest_lr"]))
+        return optax.partition(
+            {True: optax.chain(muon, decay, descend), False: rest},
+            lambda params: {
+                name: {key: key == "w" and name != output_layer for key in weights}
+                for name, weights in params.items()
+            },
+        )
+
+
+def _is_weight(params: Params) -> Params:
+    return {name: {key: key == "w" for key in weights} for name, weights in params.items()}
+
+
+def _as_matrices(params: Params) -> Params:
+    return jax.tree.map(
+        lambda w: optax.contrib.MuonDimensionNumbers(tuple(range(w.ndim - 1)), w.ndim - 1), params
+    )

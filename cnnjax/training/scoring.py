@@ -1,0 +1,57 @@
+"""Evaluate networks on any number of images with one compiled program."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from cnnjax.network import Params
+from cnnjax.training.feed import Feed
+from cnnjax.training.forward import Forward, Scaling
+from cnnjax.training.programs import BY_EXAMPLE, put, scoring_program, spread
+from cnnjax.training.step import Batch
+
+BLOCK_SCRATCH_BYTES = 64 << 20
+MOST_EXAMPLES = 512
+
+
+class Scores(NamedTuple):
+    probabilities: np.ndarray
+    losses: np.ndarray
+
+    def accuracy(self, labels: np.ndarray) -> float:
+        return float(np.mean(self.probabilities.argmax(1) == labels))
+
+
+class Scorer:
+    def __init__(
+        self, forwards: Sequence[Forward], scalings: Sequence[Scaling], feed: Feed, examples: int
+    ) -> None:
+        """`examples` is the most that will be scored at a time; a few need no large program."""
+        self.feed, self.scalings = feed, put(tuple(scalings), feed.devices)
+        self.program = scoring_program(tuple(forwards), spread(feed.devices))
+        roomy = 1 if jax.default_backend() == "cpu" else 8
+        fitting = roomy * BLOCK_SCRATCH_BYTES // max(forward.scratch_bytes for forward in forwards)
+        share = min(roomy * MOST_EXAMPLES, fitting, 2 * math.ceil(examples / len(feed.devices)) - 1)
+        self.block = len(feed.devices) << (max(share, 1).bit_length() - 1)
+
+    def _arguments(self, index: np.ndarray, labels: np.ndarray) -> tuple[Batch, Any]:
+        batch = {"index": np.resize(index, self.block), "label": np.resize(labels, self.block)}
+        (batch,), images = self.feed.serve([jax.tree.map(lambda x: x.astype(np.int32), batch)])
+        return put(batch, self.feed.devices, BY_EXAMPLE), images
+
+    def score(
+        self, params: Sequence[Params], index: np.ndarray, labels: np.ndarray
+    ) -> list[Scores]:
+        """Each network's scores for `feed.images[index]`, whose classes are `labels`."""
+        weights = put(tuple(params), self.feed.devices)
+        blocks: list[Any] = []
+        for start in range(0, len(index), self.block):
+            rows = slice(start, start + self.block)
+            arguments = self._arguments(index[rows], labels[rows])
+            jax.block_until_ready(blocks[-1:])  # stay only one block ahead of the device
+            blocks.append(self.program(weights, self.scalings, *arguments))
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(index)], *blocks)
+        return [Scores(*scores) for scores in joined]

@@ -1,0 +1,115 @@
+"""One pure training step."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from cnnjax.layers import Mode
+from cnnjax.losses import LOSSES
+from cnnjax.network import Params, Trace, merge, trace, trained
+from cnnjax.training.augment import augment
+from cnnjax.training.forward import Forward, Scaling
+from cnnjax.training.optimizers import Method
+
+Batch = dict[str, Any]
+"""For each example: its `index`, `label` and `weight`, and any random draws."""
+
+
+class State(NamedTuple):
+    params: Params
+    optimizer: Any
+    step: Any
+
+
+class Numbers(NamedTuple):
+    """The settings that reach the program as arrays."""
+
+    optimizer: dict[str, Any]
+    label_smoothing: Any
+    total_steps: Any
+    scaling: Scaling
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything static about a step. Trials with equal recipes share one compilation."""
+
+    forward: Forward
+    gradients: str
+    method: Method
+
+    def optimizer(self, numbers: Numbers, step: Any) -> optax.GradientTransformation:
+        net = self.forward.network
+        output_layer = max(net.weight_shapes, key=net.names.index, default="")
+        return self.method.build(numbers.optimizer, step / numbers.total_steps, output_layer)
+
+    def chunking(self, examples: int) -> tuple[int, int]:
+        """A device's share of a batch as (chunks, examples in each), perhaps with some to spare."""
+        limit = self.forward.chunk
+        if limit is None or self.forward.network.mixes_examples:
+            return 1, examples
+        chunks = -(-examples // limit)
+        size = -(-examples // chunks)
+        return chunks, size if size <= 4 else -(-size // 8) * 8
+
+    def step(
+        self, devices: str | None, images: Array, state: State, numbers: Numbers, batch: Batch
+    ) -> tuple[State, Array]:
+        """The next state, and the batch's weighted loss. `devices` names the mesh axis, if any."""
+        of_chunk = functools.partial(self._gradients, devices, images, state.params, numbers)
+        weights = trained(self.forward.network, state.params)
+        chunks, size = self.chunking(len(batch["index"]))
+        if chunks == 1:
+            sums, statistics = of_chunk(batch)
+        else:
+
+            def add(sums: Any, chunk: Batch) -> tuple[Any, None]:
+                return jax.tree.map(jnp.add, sums, of_chunk(chunk)[0]), None
+
+            parts = jax.tree.map(lambda x: x.reshape(chunks, size, *x.shape[1:]), batch)
+            zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)
+            sums, statistics = lax.scan(add, zeros, parts)[0], {}
+        loss, grads = lax.psum(sums, devices) if devices else sums
+        updates, moments = self.optimizer(numbers, state.step).update(
+            grads, state.optimizer, weights
+        )
+        params = merge(merge(state.params, statistics), optax.apply_updates(weights, updates))
+        return State(params, moments, state.step + 1), loss
+
+    def _gradients(
+        self, devices: str | None, images: Array, params: Params, numbers: Numbers, batch: Batch
+    ) -> tuple[tuple[Array, Params], Params]:
+        net, loss = self.forward.network, LOSSES[self.forward.loss]
+        chosen = images.at[batch["index"]].get(mode="promise_in_bounds")
+        x = self.forward.inputs(augment(self.forward.augment, chosen, batch), numbers.scaling)
+        keys = (
+            jax.random.wrap_key_data(batch["key"], impl="threefry2x32") if "key" in batch else None
+        )
+        classes, smoothing = net.output_shape[0], numbers.label_smoothing
+        targets = jax.nn.one_hot(batch["label"], classes, dtype=jnp.float32)
+        targets = targets * (1 - smoothing) + smoothing / classes
+
+        def run(params: Params) -> tuple[Array, Array, Trace]:
+            forward = trace(net, params, x, Mode(True, keys, devices), self.forward.lowering)
+            z = forward.output.astype(jnp.float32)
+            return (loss.value(z, targets) * batch["weight"]).sum(), z, forward
+
+        if self.gradients == "delta":
+            value, z, forward = run(params)
+            delta = loss.delta(z, targets) * batch["weight"][:, None]
+            grads, _ = forward.backward(delta.astype(x.dtype))
+            return (value, trained(net, grads)), forward.statistics()
+
+        def objective(weights: Params) -> tuple[Array, Params]:
+            value, _, forward = run(merge(params, weights))
+            return value, forward.statistics()
+
+        (value, statistics), grads = jax.value_and_grad(objective, has_aux=True)(
+            trained(net, params)
+        )
+        return (value, grads), statistics
