@@ -1,0 +1,117 @@
+"""Which trials share a program, and which devices each program gets.
+
+This depends only on the trials and the hardware, never on what has been done already, so a
+resumed trial adds its numbers in the same order as an undisturbed one.
+"""
+
+import collections
+import functools
+import math
+import threading
+from dataclasses import dataclass
+
+import jax
+
+from cnnjax.sweep.trials import Trial
+from cnnjax.training.programs import Devices
+from cnnjax.training.runtime import memory_bytes
+
+MOST_RECIPES, MOST_TRIALS = 24, 96
+"""In one program; its compile time grows with the first."""
+LEAST_WORK = {"cpu": 4e6}
+LEAST_ACCELERATOR_WORK = 2e9
+"""A device's share of a step, in multiply-adds, must be worth exchanging the gradients for."""
+LEAST_EXAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    trials: list[Trial]
+    width: int
+    """How many devices share each batch."""
+
+    @functools.cached_property
+    def cost(self) -> float:
+        return sum(
+            t.recipe.forward.multiply_adds * t.steps * t.batch_size * t.config.train.epochs
+            for t in self.trials
+        )
+
+    @property
+    def memory(self) -> int:
+        return sum(trial.memory for trial in self.trials)
+
+
+def fuses() -> bool:
+    """An accelerator needs many small networks at once to be busy; a CPU core needs one."""
+    return jax.default_backend() != "cpu"
+
+
+def _width(trial: Trial, room: int) -> int:
+    if trial.fixed_width:
+        return trial.fixed_width
+    work = trial.recipe.forward.multiply_adds * trial.batch_size
+    least = LEAST_WORK.get(jax.default_backend(), LEAST_ACCELERATOR_WORK)
+    most = int(max(1, min(room, work / least, trial.batch_size / LEAST_EXAMPLES)))
+    return max(width for width in range(1, most + 1) if trial.divides_among(width))
+
+
+def plan_jobs(trials: list[Trial]) -> list[Job]:
+    devices = jax.device_count()
+    compatible = collections.defaultdict(list)
+    for trial in trials:
+        width = _width(trial, devices // len(trials))
+        together = (id(trial.data), trial.steps) if fuses() else trial.key
+        compatible[width, together].append(trial)
+    jobs = []
+    for (width, _), group in compatible.items():
+        recipes = list(dict.fromkeys(trial.recipe for trial in group))
+        group.sort(key=lambda trial: recipes.index(trial.recipe))
+        most = min(MOST_TRIALS, math.ceil(len(group) / (devices // width)))
+        jobs += [Job(part, width) for part in _pack(group, most, memory_bytes() / 4)]
+    return jobs
+
+
+def _pack(trials: list[Trial], most: int, memory: float) -> list[list[Trial]]:
+    parts: list[list[Trial]] = [[]]
+    for trial in trials:
+        larger = [*parts[-1], trial]
+        fits = len(larger) <= most and Job(larger, 1).memory <= memory
+        if parts[-1] and not (fits and len({t.recipe for t in larger}) <= MOST_RECIPES):
+            parts.append([])
+        parts[-1].append(trial)
+    return parts
+
+
+class Queues:
+    """Jobs dealt to lanes of devices, longest first. An idle lane takes from the fullest.
+
+    Dealing keeps a job on the same devices from run to run, which the compilation cache needs.
+    """
+
+    def __init__(self, jobs: list[Job]) -> None:
+        devices, width = jax.devices(), max(job.width for job in jobs)
+        self.lanes: list[Devices] = [
+            tuple(devices[start : start + width])
+            for start in range(0, len(devices) - width + 1, width)
+        ]
+        fitting = max(1, memory_bytes() // 2 // max(job.memory for job in jobs))
+        if jax.default_backend() == "cpu":
+            self.lanes = self.lanes[:fitting]  # they share one memory
+        elif width == 1 and fitting > 1:
+            self.lanes *= 2  # one job compiles while another runs
+        self.queues: list[list[Job]] = [[] for _ in self.lanes]
+        for job in sorted(jobs, key=lambda job: -job.cost):
+            min(self.queues, key=_cost).append(job)
+        self.lock = threading.Lock()
+
+    def take(self, lane: int) -> Job | None:
+        with self.lock:
+            if self.queues[lane]:
+                return self.queues[lane].pop(0)
+            fullest = max(self.queues, key=_cost)
+            return fullest.pop() if fullest else None
+
+
+def _cost(jobs: list[Job]) -> float:
+    return sum(job.cost for job in jobs)

@@ -1,0 +1,87 @@
+"""A thread that owns MLflow, so that its start-up, its writes and its outages stall no training."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cnnjax.errors import CnnjaxError
+from cnnjax.tracking.location import Location
+
+if TYPE_CHECKING:
+    from cnnjax.tracking.writer import Writer
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+FIRST_CONTACT_SECONDS = 10
+"""A store that has never answered is more likely mistyped than down."""
+
+
+class Tracker:
+    """Runs tasks in order. A task that meets a passing fault is tried until it succeeds."""
+
+    def __init__(
+        self, location: Location, connect: Callable[[], "Writer"], patience: float
+    ) -> None:
+        self.location, self.connect, self.patience = location, connect, patience
+        self.tasks: queue.SimpleQueue[tuple[Callable[[Writer], Any], Future] | None] = (
+            queue.SimpleQueue()
+        )
+        self.writer: Writer | None = None
+        self.failure: BaseException | None = None
+        self.waiters: set[Future] = set()
+        threading.Thread(target=self._serve, name="cnnjax-tracker", daemon=True).start()
+        self.submit(lambda writer: None)
+
+    def submit(self, task: Callable[["Writer"], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self.tasks.put((task, future))
+        return future
+
+    def call(self, task: Callable[["Writer"], T], timeout: float | None = None) -> T:
+        """Wait for a task. Only while someone waits does an outage use up the patience."""
+        future = self.submit(task)
+        self.waiters.add(future)
+        try:
+            return future.result(timeout)
+        finally:
+            self.waiters.discard(future)
+
+    def stop(self) -> None:
+        self.failure = self.failure or CnnjaxError("tracking has stopped")
+        self.tasks.put(None)
+
+    def _serve(self) -> None:
+        while item := self.tasks.get():
+            task, future = item
+            try:
+                future.set_result(self._persist(task))
+            except BaseException as error:
+                self.failure = error
+                future.set_exception(error)
+
+    def _persist(self, task: Callable[["Writer"], T]) -> T:
+        from cnnjax.tracking.store import STORE_ERRORS, store_error
+        from cnnjax.tracking.writer import is_transient
+
+        attempts, waited = 0, 0.0
+        while not self.failure:
+            started = time.monotonic()
+            try:
+                self.writer = self.writer or self.connect()
+                return task(self.writer)
+            except STORE_ERRORS as error:
+                fault = store_error(self.location, error)
+                limit = self.patience if self.writer else min(self.patience, FIRST_CONTACT_SECONDS)
+                # One more try gets past a run that was deleted, or an experiment just created.
+                if waited > limit or (attempts and not is_transient(error)):
+                    raise fault from None
+            attempts += 1
+            if attempts == 2:
+                log.warning("%s. Trying again; no training is lost.", fault)
+            time.sleep(min(0.1 * attempts, 2))
+            waited += time.monotonic() - started if self.waiters else 0
+        raise self.failure

@@ -1,0 +1,196 @@
+"""Write one sweep to MLflow. Every write first looks at what is there, so any can be repeated."""
+
+import dataclasses
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock
+
+from cnnjax.config import GROUPS, flatten
+from cnnjax.errors import CnnjaxError
+from cnnjax.tracking import records
+from cnnjax.tracking.location import Location
+from cnnjax.tracking.records import Outcome, Result, SweepPlan, Update
+from cnnjax.tracking.store import STORE_ERRORS, Store, as_result
+
+# isort: split
+# The store has configured MLflow by now.
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+
+PARENT, RUN_NAME = "mlflow.parentRunId", "mlflow.runName"
+STATUS = {
+    Outcome.RUNNING: "RUNNING",
+    Outcome.FINISHED: "FINISHED",
+    Outcome.DIVERGED: "FAILED",
+    Outcome.FAILED: "FAILED",
+    Outcome.DROPPED: "KILLED",
+    Outcome.INTERRUPTED: "KILLED",
+}
+LONGEST_VALUE = 5000
+MOST_METRICS, MOST_PARAMS = 800, 100
+"""What MLflow takes in one batch."""
+
+
+def is_transient(error: BaseException) -> bool:
+    """A server that is down, a busy database or a full disk, as opposed to a refusal."""
+    if isinstance(error, MlflowException):
+        return error.get_http_status_code() >= 429 or "disk is full" in str(error)
+    return isinstance(error, STORE_ERRORS) and "not a database" not in str(error)
+
+
+def parameters(config: dict[str, Any]) -> dict[str, str]:
+    flat = flatten(config) | {group: config[group][field] for group, field in GROUPS.items()}
+    return {
+        key: str(value)[:LONGEST_VALUE] for key, value in flat.items() if value not in (None, {})
+    }
+
+
+@dataclass
+class OpenRun:
+    run_id: str
+    logged: set[tuple[str, int]]
+    """The metric points that the run holds."""
+
+
+class Writer:
+    def __init__(self, location: Location, experiment: str, plan: SweepPlan, lock: Path) -> None:
+        self.store, self.plan = Store(location), plan
+        self.client = self.store.client
+        self.open: dict[str, OpenRun] = {}
+        with FileLock(lock):  # the jobs of one sweep may be separate processes
+            self.experiment = self._experiment(experiment)
+            self.sweep_id = self._sweep_run()
+
+    def _experiment(self, name: str) -> str:
+        if experiment := self.client.get_experiment_by_name(name):
+            if experiment.lifecycle_stage == "deleted":
+                raise CnnjaxError(
+                    f"the MLflow experiment '{name}' was deleted, and its name stays taken: "
+                    "restore it, or give tracking.experiment=ANOTHER_NAME"
+                )
+            return experiment.experiment_id
+        location = self.store.location
+        artifacts = None if location.is_server else (location.folder / "mlruns").as_uri()
+        # Without this tag the dashboard opens on its view for language models.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        return self.client.create_experiment(name, artifacts, tags)
+
+    def _find(self, tag: str, key: str) -> list[Run]:
+        return self.store.search([self.experiment], f"tags.`{tag}` = '{key}'")
+
+    def _sweep_run(self) -> str:
+        tags = {records.SWEEP_KEY: self.plan.key, records.STARTED: str(time.time())}
+        if found := self._find(records.SWEEP_KEY, self.plan.key):
+            run_id = found[0].info.run_id
+            self._write(run_id, tags=tags)
+            self.client.update_run(run_id, "RUNNING")
+        else:
+            run_id = self.client.create_run(self.experiment, None, tags, self.plan.name).info.run_id
+        if self.plan.trials:
+            fields = "name", "settings", "outcome", "reason"
+            plan = [{name: getattr(trial, name) for name in fields} for trial in self.plan.trials]
+            self.store.attach(run_id, records.PLAN, json.dumps(plan, indent=1).encode())
+        return run_id
+
+    def settled(self, keys: list[str]) -> dict[str, Result]:
+        """The results that the store holds for any of these trials."""
+        results = {}
+        for key in keys:
+            for run in self._find(records.TRIAL_KEY, key)[:1]:
+                result = as_result(run, {})
+                if result.outcome.settled and run.info.status == STATUS[result.outcome]:
+                    history = self.store.history(run.info.run_id)
+                    results[key] = dataclasses.replace(result, history=history, reused=True)
+        return results
+
+    def retire(self, key: str) -> None:
+        """Keep a trial's earlier runs, but never reuse or resume them."""
+        for run in self._find(records.TRIAL_KEY, key):
+            if run.info.status == "RUNNING":
+                self._end(run.info.run_id, Outcome.INTERRUPTED, "replaced by a fresh run")
+            self.client.delete_tag(run.info.run_id, records.TRIAL_KEY)
+
+    def adopt(self, result: Result) -> None:
+        """Count an earlier run in this sweep too."""
+        self._join(self.client.get_run(str(result.run_id)), result)
+
+    def _membership(self, result: Result) -> dict[str, str]:
+        name = result.name[:LONGEST_VALUE]
+        member = {records.MEMBER + self.sweep_id: json.dumps(result.settings)}
+        return member | {PARENT: self.sweep_id, RUN_NAME: name, records.NAME: name}
+
+    def _join(self, run: Run, result: Result) -> None:
+        """Move a run under this sweep. Its earlier sweeps still list it, through their tags."""
+        tags = self._membership(result)
+        if run.info.run_name != run.data.tags.get(records.NAME):  # the user renamed it
+            del tags[RUN_NAME], tags[records.NAME]
+        earlier = run.data.tags[PARENT]
+        if earlier != self.sweep_id and run.info.status == "RUNNING":
+            # We hold the trial's lock, so the command that left it running is dead.
+            for parent in self.store.search([self.experiment], f"run_id = '{earlier}'"):
+                self.client.set_terminated(parent.info.run_id, "KILLED")
+        self._write(run.info.run_id, tags=tags)
+
+    def _open_run(self, update: Update) -> OpenRun:
+        logged: set[tuple[str, int]] = set()
+        tags = {records.TRIAL_KEY: update.key, **update.tags}
+        if found := self._find(records.TRIAL_KEY, update.key):
+            run_id = found[0].info.run_id
+            self._join(found[0], update.result)
+            self.client.update_run(run_id, "RUNNING")
+            for name in found[0].data.metrics:
+                logged |= {(name, p.step) for p in self.client.get_metric_history(run_id, name)}
+        else:
+            own = tags | self._membership(update.result)
+            run_id = self.client.create_run(self.experiment, tags=own).info.run_id
+        params = [Param(key, value) for key, value in parameters(update.config).items()]
+        for start in range(0, len(params), MOST_PARAMS):
+            self.client.log_batch(run_id, params=params[start : start + MOST_PARAMS])
+        self._write(run_id, tags=tags | {records.OUTCOME: Outcome.RUNNING, records.REASON: ""})
+        text = yaml.safe_dump(update.config, sort_keys=False, allow_unicode=True)
+        self.store.attach(run_id, records.CONFIG, text.encode())
+        return OpenRun(run_id, logged)
+
+    def apply(self, update: Update) -> str:
+        """Bring a trial's run up to date, and return its id."""
+        # Left out of `open` until this succeeds, so that a failure makes the next try look again.
+        run = self.open.pop(update.key, None) or self._open_run(update)
+        result, now = update.result, time.time()
+        points = [
+            Metric(curve, epoch[curve], round(1000 * epoch["time"]), number)
+            for number, epoch in enumerate(result.history, 1)
+            for curve in records.CURVES
+        ]
+        if result.outcome is Outcome.FINISHED:
+            points += [
+                Metric(k, value, round(1000 * now), 0) for k, value in result.metrics.items()
+            ]
+        new = [point for point in points if (point.key, point.step) not in run.logged]
+        for start in range(0, len(new), MOST_METRICS):
+            self.client.log_batch(run.run_id, new[start : start + MOST_METRICS])
+        run.logged |= {(point.key, point.step) for point in new}
+        if update.weights:
+            self.client.log_artifact(run.run_id, str(update.weights))
+        if result.outcome is Outcome.RUNNING:
+            self.open[update.key] = run
+        else:
+            self._end(run.run_id, result.outcome, result.reason)
+        return run.run_id
+
+    def _end(self, run_id: str, outcome: Outcome, reason: str) -> None:
+        self._write(run_id, tags={records.OUTCOME: outcome, records.REASON: reason[:LONGEST_VALUE]})
+        self.client.set_terminated(run_id, STATUS[outcome])
+
+    def _write(self, run_id: str, tags: dict[str, str]) -> None:
+        self.client.log_batch(run_id, tags=[RunTag(key, str(value)) for key, value in tags.items()])
+
+    def close(self, outcome: Outcome) -> None:
+        for key, run in list(self.open.items()):
+            self._end(run.run_id, Outcome.INTERRUPTED, "run the same command to carry on")
+            del self.open[key]
+        self.client.set_terminated(self.sweep_id, STATUS[outcome])
