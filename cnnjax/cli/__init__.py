@@ -1,0 +1,75 @@
+"""The `cnnjax` command. Each subcommand imports what it needs only once it is chosen."""
+
+import gc
+import importlib
+import os
+import signal
+import sys
+from types import FrameType
+
+from cnnjax.errors import CnnjaxError, check_choice
+from cnnjax.tracking.location import redact
+
+COMMANDS = {
+    "train": ("train", "[-m] [overrides]", "train one network, or with -m a sweep; a Hydra app"),
+    "summary": ("design", "[--json] [overrides]", "shapes, parameters, cost, receptive fields"),
+    "gradcheck": ("design", "[overrides]", "hold the delta rules to jax.grad, layer by layer"),
+    "report": ("results", "[SWEEP] [--out FILE]", "a sweep as a table and one HTML page"),
+    "ui": ("results", "[--port PORT]", "open MLflow's dashboard on the latest sweep"),
+    "predict": ("models", "RUN PATH...", "classify image files, as CSV"),
+    "evaluate": ("models", "RUN [overrides]", "score a run on a data set, class by class"),
+    "export": ("models", "RUN [--out FOLDER]", "write a model for `mlflow models serve`"),
+}
+EXAMPLE = "cnnjax train -m model.stride=1,2 model.window=3,5 model.pool=max,avg,l2"
+
+
+def usage() -> str:
+    lines = [f"  {f'{name} {form}':32}{what}" for name, (_, form, what) in COMMANDS.items()]
+    notes = "RUN is an MLflow run id, a checkpoint file, or `best`. Each command takes --help."
+    return "\n".join(["usage: cnnjax COMMAND ...\n", *lines, "", notes, f"Try: {EXAMPLE}"])
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, handled like Ctrl-C."""
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise Terminated
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(usage())
+        return 0 if arguments else 2
+    if arguments[0] == "--version":
+        print("cnnjax", importlib.import_module("importlib.metadata").version("cnnjax"))
+        return 0
+    name, *rest = arguments
+    check_choice("command", name, COMMANDS)
+    module = importlib.import_module(f"cnnjax.cli.{COMMANDS[name][0]}")
+    return getattr(module, name)(rest) or 0
+
+
+def run(arguments: list[str]) -> int:
+    """One command's exit status."""
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except (CnnjaxError, OSError) as error:
+        print(f"error: {redact(str(error))}", file=sys.stderr)
+        return 1
+    return status
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        status = run(sys.argv[1:])
+    except KeyboardInterrupt as interrupt:
+        print("Stopped.", file=sys.stderr, flush=True)
+        # An orderly exit would wait for any compilation or download still under way.
+        os._exit(128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT))
+    gc.freeze()  # collecting JAX's and MLflow's objects on the way out takes half a second
+    sys.exit(status)

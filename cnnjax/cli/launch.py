@@ -1,0 +1,181 @@
+"""From Hydra's jobs to a sweep, whether they come as a list or one at a time."""
+
+import functools
+import logging
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import JobReturn, configure_log, run_job, setup_globals
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+from tqdm import tqdm
+
+from cnnjax.cli.overrides import plain
+from cnnjax.errors import CnnjaxError
+from cnnjax.processes import die_with
+from cnnjax.sweep.runner import Sweep
+from cnnjax.sweep.table import percent, trial_table
+from cnnjax.sweep.trials import Request, describe_faults
+from cnnjax.tracking.location import Location
+from cnnjax.tracking.records import CURVES, Outcome, Result
+from cnnjax.training import runtime
+
+job_log = logging.getLogger("train")
+"""Hydra sends this to the job's own log file."""
+
+
+class Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        tqdm.write(self.format(record), stream)
+        stream.flush()
+
+
+def _log_to_console() -> None:
+    """Apart from Hydra's handlers, which it replaces for every job while training goes on."""
+    log = logging.getLogger("cnnjax")
+    log.handlers, log.propagate = [Console()], False
+    log.setLevel(logging.INFO)
+
+
+def _values(overrides: Sequence[str]) -> dict[str, str]:
+    pairs = (override.lstrip("+").partition("=") for override in overrides)
+    return {key: value.strip("'\"") for key, _, value in pairs}
+
+
+def _swept_keys(hydra_config: DictConfig) -> list[str]:
+    """The keys that the whole command varies, from the config that it started with."""
+    params = _sweeper_params(hydra_config)
+    lines = [f"{key}={value}" for key, value in params.items()] + list(hydra_config.overrides.task)
+    overrides = OverridesParser.create().parse_overrides(lines)
+    sweeps = {override.key_or_group: override.is_sweep_override() for override in overrides}
+    return [key for key, is_sweep in sweeps.items() if is_sweep]
+
+
+def _sweeper_params(hydra_config: DictConfig) -> dict[str, str]:
+    return dict(hydra_config.sweeper.get("params") or {})
+
+
+def _request(config: DictConfig, overrides: Sequence[str], swept: list[str]) -> Request:
+    values = _values(overrides)
+    return Request(plain(config), {key: values[key] for key in swept if key in values})
+
+
+def _is_grid(hydra_config: DictConfig) -> bool:
+    return hydra_config.sweeper["_target_"].endswith(".BasicSweeper")
+
+
+def _objective(result: Result, is_grid: bool) -> float:
+    for number, epoch in enumerate(result.history, 1):
+        job_log.info("epoch %d: %s", number, "  ".join(f"{k} {epoch[k]:.4f}" for k in CURVES))
+    job_log.info("%s: %s %s", result.outcome, result.reason, result.metrics)
+    if not result.outcome.is_fault:
+        return max(epoch["val_accuracy"] for epoch in result.history)
+    if is_grid or result.outcome is not Outcome.DIVERGED:
+        raise CnnjaxError(f"{result.name}: {result.reason}")
+    return 0.0  # a search should learn that this point diverges, and go on
+
+
+def _print_outcome(sweep: Sweep, root: Path) -> None:
+    results = sweep.results()
+    if not sweep.trials:
+        return
+    if sweep.part_of:
+        for result in results:
+            accuracy = f"{percent(result.val_accuracy)}% on validation"
+            print(f"{result.name}: {accuracy if result.metrics else result.reason}", flush=True)
+        return
+    print(f"\n{trial_table(results)}\n")
+    if reused := sum(result.reused for result in results):
+        print(f"Reused {reused} of {len(results)} trials from earlier runs; fresh=true retrains.")
+    if sweep.tracked:
+        usual = sweep.location == Location.of(None, root)
+        where = "" if usual else " " + shlex.quote(f"tracking.uri={sweep.location}")
+        print(f"Dashboard: cnnjax ui{where}\nReport:    cnnjax report{where}")
+
+
+def run_one_job(config: DictConfig) -> float:
+    _log_to_console()
+    hydra_config = OmegaConf.structured(HydraConfig.get())
+    root, swept, part_of = Path(hydra_config.runtime.cwd), [], None
+    if hydra_config.mode == RunMode.MULTIRUN:
+        folder = root / str(HydraConfig.get().sweep.dir)
+        swept = _swept_keys(OmegaConf.load(folder / "multirun.yaml").hydra)
+        part_of = f"{folder} {(folder / 'multirun.yaml').stat().st_mtime_ns}"
+        if hydra_config.launcher["_target_"].endswith((".JoblibLauncher", ".LocalLauncher")):
+            runtime.prepare(cpu_devices=1)  # the launcher already has a process for each core
+            die_with(os.getppid())
+        if config.halving.after:
+            raise CnnjaxError("halving compares trials, so it needs hydra/launcher=cnnjax")
+    with Sweep([_request(config, hydra_config.overrides.task, swept)], root, part_of) as sweep:
+        result = sweep.result(0)
+    _print_outcome(sweep, root)
+    if result.outcome is Outcome.INVALID and not part_of:
+        sys.exit(f"error: {result.reason}")
+    return _objective(result, _is_grid(hydra_config))
+
+
+class Batches:
+    """Trains each list of jobs that a sweeper hands over as one sweep."""
+
+    def __init__(self, context: HydraContext, config: DictConfig) -> None:
+        self.context, self.config = context, config
+        self.started = time.time()
+        # The sweeper composes every job to check it. Keeping those configs halves Hydra's work.
+        loader = context.config_loader
+        self.composed: dict[tuple[str, ...], DictConfig] = {}
+        self.load = loader.load_sweep_config
+        vars(loader)["load_sweep_config"] = self._load_and_keep
+
+    def _load_and_keep(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        self.composed[tuple(sweep_overrides)] = config = self.load(master_config, sweep_overrides)
+        return config
+
+    def _job_config(self, overrides: Sequence[str], number: int) -> DictConfig:
+        config = self.composed.pop(tuple(overrides), None) or self.load(
+            self.config, list(overrides)
+        )
+        with open_dict(config):
+            config.hydra.job.id = config.hydra.job.num = number
+        return config
+
+    def launch(self, jobs: Sequence[Sequence[str]], first_number: int) -> list[JobReturn]:
+        setup_globals()
+        _log_to_console()
+        master = self.config.hydra
+        root, swept, is_grid = Path(master.runtime.cwd), _swept_keys(master), _is_grid(master)
+        configs = [self._job_config(job, number) for number, job in enumerate(jobs, first_number)]
+        requests = []
+        for config, overrides in zip(configs, jobs, strict=True):
+            HydraConfig.instance().set_config(config)  # for ${hydra:...} in the job's values
+            requests.append(_request(config, overrides, swept))
+        whole = is_grid and not master.sweeper.max_batch_size
+        sweep = Sweep(requests, root, None if whole else f"{root} {self.started}")
+        if not sweep.trials and whole:
+            raise CnnjaxError(describe_faults(sweep.results()))
+        with sweep:
+            returns = [
+                self._run_job(config, functools.partial(sweep.result, position), is_grid)
+                for position, config in enumerate(configs)
+            ]
+        configure_log(master.hydra_logging, master.verbose)
+        _print_outcome(sweep, root)
+        if whole and (faults := describe_faults(sweep.results())):
+            raise CnnjaxError(f"not every trial could be trained:\n{faults}")
+        return returns
+
+    def _run_job(self, config: DictConfig, wait: Callable[[], Result], is_grid: bool) -> JobReturn:
+        """Hydra's folder, log and callbacks for a job, around the wait for its trial."""
+        return run_job(
+            task_function=lambda _: _objective(wait(), is_grid),
+            config=config,
+            job_dir_key="hydra.sweep.dir",
+            job_subdir_key="hydra.sweep.subdir",
+            hydra_context=self.context,
+        )

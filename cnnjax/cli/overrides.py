@@ -1,0 +1,86 @@
+"""Between the command line and Hydra: defaults, users' own files, secrets and plain errors."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from cnnjax.config import DEFAULTS, GROUPS, KEYS, Config, read_preset, validate
+from cnnjax.errors import CnnjaxError, unknown
+from cnnjax.files import CONF
+from cnnjax.tracking.location import redact
+
+OVERRIDE = re.compile(r"([+~]*)([\w.]+)=(.*)", re.DOTALL)
+TEXT_KEYS = ("data.path", "data.mirror", "tracking.uri", "tracking.experiment", "tracking.name")
+PLAIN_TEXT = re.compile(r"[a-zA-Z0-9_/:.+\-%*@?|]*")
+
+
+def prepare(arguments: list[str], sweeping: bool = False) -> list[str]:
+    """Register the defaults and any of the user's files, and return arguments fit for Hydra."""
+    ConfigStore.instance().store(name="base", node=DEFAULTS)
+    return [_prepare(argument, sweeping) for argument in arguments]
+
+
+def _prepare(argument: str, sweeping: bool) -> str:
+    if not (match := OVERRIDE.fullmatch(argument)):
+        return argument
+    prefix, key, value = match.groups()
+    sections = {*DEFAULTS, "experiment", "hydra"}
+    if not (
+        prefix or key in KEYS or key in sections or key.startswith(("hydra.", "model.layers."))
+    ):
+        raise unknown("key", key, [*KEYS, *GROUPS, "experiment"])
+    if key == "tracking.uri" and redact(value) != value:
+        # Hydra writes every override into its logs and job folders, so it must not see this one.
+        os.environ["MLFLOW_TRACKING_URI"] = value.strip("'\"")
+        return "tracking.uri=null"
+    if key in GROUPS:
+        for file in (name for name in value.split(",") if name.endswith((".yaml", ".yml"))):
+            folder, _, name = f"{key}/{file}".rpartition("/")
+            group = re.sub("/+", "/", folder).rstrip("/")
+            ConfigStore.instance().store(name, read_preset(key, file), group, package=key)
+    is_grammar = value[:1] in "'\"" or "${" in value or (sweeping and "," in value)
+    if key in TEXT_KEYS and not is_grammar and not PLAIN_TEXT.fullmatch(value):
+        # Hydra's grammar would refuse the brackets, commas and accents in ordinary names.
+        quoted = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value)
+        return f"{prefix}{key}='{quoted}'"
+    return argument
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if error.options:
+            raise unknown(group, name, error.options) from None
+        raise CnnjaxError(str(error).partition("\n\nConfig search path")[0]) from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        cause = f"\n{error.__cause__}" if isinstance(error.__cause__, ValueError) else ""
+        raise CnnjaxError(f"{error}{cause}".strip()) from None
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    keys = [str(key) for key in config if key != "hydra"]
+    values = {key: config[key] for key in keys}
+    return {
+        key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+        for key, value in values.items()
+    }
+
+
+def compose(arguments: list[str], config_dir: str | None = None) -> Config:
+    """The config that `cnnjax train` would use with these overrides."""
+    extra = [f"hydra.searchpath=['file://{Path(config_dir).absolute()}']"] if config_dir else []
+    with plain_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return validate(plain(hydra.compose("config", prepare(arguments) + extra)))
