@@ -1,0 +1,1 @@
+"""Benchmarks, and the script that builds the results page. Run them from a checkout."""

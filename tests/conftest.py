@@ -1,0 +1,66 @@
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+import pytest
+
+from cnnjax.tracking import configure_mlflow
+from cnnjax.training import runtime
+
+configure_mlflow()
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["NO_GCE_CHECK"] = "true"
+# One cache for the whole run, so that its processes share compiled programs.
+_cache = tempfile.TemporaryDirectory(prefix="cnnjax-tests-")
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["CNNJAX_CACHE"] = _cache.name
+runtime.prepare(cpu_devices=2)
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CNNJAX_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def shell(capfd, monkeypatch):
+    """Runs a cnnjax command other than `train` in this process, which saves the imports."""
+    from cnnjax.cli import run
+
+    def call(*arguments):
+        capfd.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return subprocess.CompletedProcess(arguments, status, *capfd.readouterr())
+
+    return call
+
+
+def real_data(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to a folder of that data set's four IDX archives")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture
+def mnist_folder():
+    return real_data("CNNJAX_MNIST")
+
+
+@pytest.fixture
+def fashion_folder():
+    return real_data("CNNJAX_FASHION")

@@ -1,0 +1,132 @@
+"""Seeded random geometries: the definition, the delta rules and every lowering must agree."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+import scipy.signal
+
+import cnnjax as cj
+from cnnjax.layers.linear import Product
+from cnnjax.network import initial_params
+from cnnjax.training.runtime import compiler_options
+from tests.helpers import assert_close
+
+pytestmark = pytest.mark.usefixtures("float64")
+POOLS, ACTIVATIONS = ["max", "avg", "sum", "l2"], ["relu", "sigmoid", "tanh", "gelu"]
+jit = functools.partial(jax.jit, compiler_options=compiler_options())
+
+
+def geometry(rng, largest):
+    padding = ["valid", "same", tuple(rng.integers(0, 2, 2))][rng.integers(3)]
+    return tuple(rng.integers(1, largest + 1, 2)), tuple(rng.integers(1, 4, 2)), padding
+
+
+def random_network(seed):
+    rng = np.random.default_rng(seed)
+    while True:
+        layers = [
+            cj.Conv(rng.integers(1, 5), *geometry(rng, 4)),
+            cj.Activation(ACTIVATIONS[seed // 4 % 4]),
+            cj.Pool(POOLS[seed % 4], *geometry(rng, 3)),
+            *[[cj.Local(2, *geometry(rng, 2))], [cj.BatchNorm()], [cj.Dropout(0.3)]][seed % 3],
+            cj.Dense(3),
+        ]
+        try:
+            return cj.Network((*rng.integers(5, 12, 2), rng.integers(1, 4)), layers)
+        except cj.CnnjaxError:
+            continue
+
+
+def compare(net, params, images, lowerings):
+    """The definition's output and gradients, once each lowering has been held to them."""
+    options = {"train": True, "key": jax.random.key(1)}
+    delta = np.random.default_rng(1).integers(-3, 4, (len(images), *net.output_shape)) * 1.0
+
+    @jit
+    def every_path(params, images):
+        results = []
+        for lowering in "lax", *lowerings:
+            forward = functools.partial(cj.apply, net, lowering=lowering, **options)
+            by_rule = cj.delta_vjp(net, params, images, lowering=lowering, **options)
+            results += [(y, back(delta)) for y, back in (jax.vjp(forward, params, images), by_rule)]
+        return results
+
+    definition, *others = every_path(params, images)
+    for other in others:
+        assert_close(other, definition, 1e-9)
+    return delta, others[0][1]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_networks_match_jax_grad_and_finite_differences(seed):
+    net, rng = random_network(seed), np.random.default_rng(seed)
+    noise = lambda array: rng.standard_normal(np.shape(array))  # noqa: E731
+    params = jax.tree.map(lambda w: w + 0.1 * noise(w), initial_params(net, rng.standard_normal))
+    point = params, rng.standard_normal((3, *net.input_shape))
+    delta, gradients = compare(net, *point, ["cpu", "gpu"])
+
+    direction = jax.tree.map(noise, point)
+    forward = jit(functools.partial(cj.apply, net, train=True, key=jax.random.key(1)))
+    ahead, behind = (
+        (forward(*jax.tree.map(lambda x, d, h=h: x + h * d, point, direction)) * delta).sum()
+        for h in (1e-7, -1e-7)
+    )
+    slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradients, direction)))
+    assert slope == pytest.approx(float(ahead - behind) / 2e-7, rel=1e-5, abs=1e-6)
+
+
+RELU = cj.Activation("relu")
+FORMS = [
+    ("Tiles", "PatchConv", (9, 8, 1), [cj.Conv(3, 3), RELU, cj.Pool("max", 2)]),
+    (
+        "Tiles",
+        "PatchConv",
+        (11, 13, 2),
+        [cj.Conv(4, (2, 3), (2, 1), 1), RELU, cj.Pool("l2", (2, 3))],
+    ),
+    ("Tiles", "BandedConv", (12, 9, 1), [cj.Conv(2, 4, 2, "same"), cj.Pool("avg", 2)]),
+    (
+        "Columns",
+        "BandedConv",
+        (9, 8, 5),
+        [cj.Conv(2, (4, 3), (3, 2), 1), RELU, cj.Pool("max", 3, 2, 1)],
+    ),
+    ("Columns", "Conv", (7, 7, 8), [cj.Conv(3, 1, 2), RELU, cj.Pool("max", 1, 2)]),
+    ("Strips", "Conv", (6, 7, 8), [cj.Conv(4, 3, 1, "same"), RELU, cj.Pool("max", 2)]),
+    ("Strips", "Conv", (20, 7, 8), [cj.Conv(2, (4, 2), (1, 2)), cj.Pool("sum", 2, 3)]),
+    ("Strips", "Conv", (4, 4, 8), [cj.Conv(2, 2, 1, 3), RELU, cj.Pool("max", (9, 4))]),
+    ("Flattened", "PatchConv", (3, 4, 2), [cj.Conv(5, (3, 4)), RELU, cj.Dense(2)]),
+]
+
+
+@pytest.mark.parametrize(("on_cpu", "on_gpu", "shape", "layers"), FORMS)
+def test_every_form_equals_the_definition_ties_included(on_cpu, on_gpu, shape, layers):
+    net, rng = cj.Network(shape, layers), np.random.default_rng(0)
+    for lowering, form in ("cpu", on_cpu), ("gpu", on_gpu):
+        core = next(s.layer.core for s in net.steps(lowering) if isinstance(s.layer, Product))
+        assert type(core).__name__ == form
+    # Small whole numbers make ties and exact zeros common.
+    whole = lambda shape: rng.integers(-1, 2, shape) * 1.0  # noqa: E731
+    params = jax.tree.map(lambda w: whole(w.shape), initial_params(net, whole))
+    compare(net, params, whole((4, *shape)), ["cpu", "gpu"])
+
+
+def test_convolution_is_cross_correlation():
+    rng = np.random.default_rng(0)
+    image, w = rng.standard_normal((6, 7, 2)), rng.standard_normal((2, 3, 2, 1))
+    net = cj.Network(image.shape, [cj.Conv(1, (2, 3))])
+    z = cj.apply(net, {"conv1": {"w": w, "b": np.array([0.5])}}, image)
+    assert_close(np.array(z), scipy.signal.correlate(image, w[..., 0], "valid") + 0.5, 1e-12)
+
+
+def test_a_local_layer_with_equal_weights_is_a_convolution():
+    rng = np.random.default_rng(0)
+    images, w = rng.standard_normal((2, 7, 6, 2)), rng.standard_normal((3, 2, 2, 4))
+    conv, local = (
+        cj.Network((7, 6, 2), [k(4, (3, 2), 2, 1, bias=False)]) for k in (cj.Conv, cj.Local)
+    )
+    shared = np.broadcast_to(w, local.weight_shapes["local1"]["w"])
+    want = cj.apply(conv, {"conv1": {"w": w}}, images)
+    assert_close(cj.apply(local, {"local1": {"w": shared}}, images), want, 1e-12)
