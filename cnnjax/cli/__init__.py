@@ -65,6 +65,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
+    gc.set_threshold(100_000)  # importing JAX and MLflow would trigger hundreds of collections
     try:
         status = run(sys.argv[1:])
     except KeyboardInterrupt as interrupt:

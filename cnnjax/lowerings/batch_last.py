@@ -67,7 +67,9 @@ class Flattened:
         return hold(jnp.moveaxis(hold(x), 0, -2)).reshape(-1, x.shape[-1]) if x.ndim > 2 else x
 
     def product(self, w: Array, x: Array) -> Array:
-        z = lax.collapse(w, 0, -1).T @ self._flatten(x)
+        matrix, flat = lax.collapse(w, 0, -1), self._flatten(x)
+        # Whichever operand is transposed gets copied, so transpose the smaller.
+        z = hold(hold(flat.T) @ matrix).T if 2 * x.shape[-1] < w.shape[-1] else matrix.T @ flat
         return z if w.ndim == 2 else z[:, None, None]
 
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
@@ -207,3 +209,64 @@ class Tiles:
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
         return self.wide.to_input(self._widen(w), x, lax.collapse(hold(delta), 0, 2))
+
+
+@dataclass(frozen=True)
+class RowPairs:
+    """Two output rows of a 3-row window from four products instead of six: Winograd's F(2, 3).
+
+    It is the largest such form that keeps exact ties and exact zeros in flat regions of an image.
+    """
+
+    spans: Spans
+
+    @property
+    def pairs(self) -> Span:
+        rows = self.spans[0]
+        return Span(rows.length, 4, 2, rows.before, rows.after + rows.outputs % 2)
+
+    def scratch(self, channels: int, filters: int) -> int:
+        columns = self.spans[1]
+        return 4 * self.pairs.outputs * columns.outputs * max(columns.size * channels, filters)
+
+    def _strips(self, x: Array) -> Array:
+        """(4, window columns · C, pairs · output columns · N)."""
+        columns = self.spans[1]
+        a, b, c, d = taps(lax.collapse(hold(x), 2), 1, self.pairs)
+        mixed = hold(jnp.stack([a - c, b + c, c - b, b - d]))
+        shifted = _taps(mixed.reshape(-1, columns.length, x.shape[-1]), columns)
+        stacked = hold(jnp.stack([tap.reshape(4, -1, *tap.shape[1:]) for tap in shifted], 1))
+        return stacked.reshape(4, columns.size * len(x), -1)
+
+    def _filters(self, w: Array) -> Array:
+        top, middle, bottom = jnp.unstack(lax.collapse(w, 1, 3))
+        return hold(
+            jnp.stack([top, (top + bottom + middle) / 2, (top + bottom - middle) / 2, bottom])
+        )
+
+    def _spread(self, delta: Array) -> Array:
+        rows = Span(delta.shape[1], 2, 2, 0, delta.shape[1] % 2)
+        upper, lower = taps(lax.collapse(hold(delta), 2), 1, rows)
+        return lax.collapse(hold(jnp.stack([upper, upper + lower, upper - lower, -lower])), 2)
+
+    def product(self, w: Array, x: Array) -> Array:
+        rows, columns = self.spans
+        products = hold(self._filters(w).mT) @ self._strips(x)
+        a, b, c, d = jnp.unstack(products.reshape(4, -1, columns.outputs * x.shape[-1]))
+        z = hold(jnp.stack([a + b + c, b - c - d], 1))
+        return z.reshape(w.shape[3], -1, columns.outputs, x.shape[-1])[:, : rows.outputs]
+
+    def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
+        a, b, c, d = jnp.unstack(self._strips(x) @ self._spread(delta).mT)
+        return jnp.stack([a + (b + c) / 2, (b - c) / 2, d + (b + c) / 2]).reshape(w.shape)
+
+    def to_input(self, w: Array, x: Array, delta: Array) -> Array:
+        columns, batch = self.spans[1], x.shape[-1]
+        strips = (self._filters(w) @ self._spread(delta)).reshape(
+            4, columns.size, -1, columns.outputs, batch
+        )
+        mixed = _send_back(
+            [lax.collapse(tap, 0, 2) for tap in jnp.unstack(strips, axis=1)], columns
+        )
+        a, b, c, d = jnp.unstack(mixed.reshape(4, len(x), -1, columns.length * batch))
+        return hold(send_back([a, b - c + d, b + c - a, -d], 1, self.pairs)).reshape(x.shape)

@@ -13,12 +13,14 @@ from cnnjax.geometry import Shape
 from cnnjax.layers import Activation, Conv, Dense, Layer, Pool
 from cnnjax.layers.activation import ACTIVATIONS
 from cnnjax.layers.linear import Bias, Core, Product
-from cnnjax.lowerings.batch_last import Columns, Flattened, Strips, Tiles
+from cnnjax.lowerings.batch_last import Columns, Flattened, RowPairs, Strips, Tiles
 from cnnjax.lowerings.channels_last import BandedConv, PatchConv
 from cnnjax.lowerings.pooling import BatchLastPool, SlicedPool
 from cnnjax.lowerings.steps import Regrid, Step, SwapLayout
 
 LOWERINGS = ("auto", "lax", "cpu", "gpu")
+PAIRED_CHANNELS = 32
+"""With fewer channels, mixing rows costs more than the arithmetic that it saves."""
 WIDEST_TILE_COLUMN = 100
 """Past this many values in a wider window, its extra arithmetic costs more than it saves."""
 
@@ -66,6 +68,8 @@ def _cpu_core(layer: Conv | Dense, shape: Shape) -> Core:
     rows, columns = spans = layer.spans(shape)
     if all(span.size == span.length and span.before + span.after == 0 for span in spans):
         return Flattened()
+    if (rows.size, rows.stride) == (3, 1) and min(shape[2], layer.filters) >= PAIRED_CHANNELS:
+        return RowPairs(spans)
     # Strips multiplies every input row, which is wasteful where a window leaves few output rows.
     moves_less = columns.size * shape[2] + rows.size * layer.filters <= layer.fan_in(shape)
     if rows.stride == 1 and moves_less and rows.length <= 1.2 * rows.outputs:

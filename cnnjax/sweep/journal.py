@@ -52,6 +52,7 @@ class Journal:
         self.paused: dict[str, bytes] = {}
         self.models: dict[str, Model] = {}
         self.run_ids: dict[str, str] = {}
+        self.placed: dict[str, str] = {}
 
     def check(self) -> None:
         if self.stopping.is_set():
@@ -183,7 +184,8 @@ class TrackedJournal(Journal):
             (self.folder / trial.key / name).unlink(missing_ok=True)
 
     def _publish(self, trial: Trial, result: Result, weights: Path | None = None) -> None:
-        tags = environment() | {"cnnjax.data": trial.data.fingerprint}
+        own = {"cnnjax.data": trial.data.fingerprint, "device.ids": self.placed[trial.key]}
+        tags = environment() | own
         update = Update(trial.key, result, trial.logged_config, tags, weights)
         self.tracker.submit(lambda writer: self.run_ids.update({trial.key: writer.apply(update)}))
 
@@ -245,10 +247,9 @@ def environment() -> dict[str, str]:
         f"version.{package}": importlib.metadata.version(package)
         for package in ("cnnjax", "jax", "jaxlib", "optax", "numpy")
     }
-    device = jax.local_devices()[0]
     return tags | {
         "version.python": platform.python_version(),
         "cnnjax.code": code_hash(),
-        "device": f"{device.device_kind} ×{jax.device_count()}",
+        "device": jax.local_devices()[0].device_kind,
         "mlflow.source.name": "cnnjax train",
     }

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import jax
 
+from cnnjax.sweep.cores import device_on, own_cores
 from cnnjax.sweep.trials import Trial
 from cnnjax.training.programs import Devices
 from cnnjax.training.runtime import memory_bytes
@@ -83,23 +84,40 @@ def _pack(trials: list[Trial], most: int, memory: float) -> list[list[Trial]]:
     return parts
 
 
+@dataclass(frozen=True)
+class Lane:
+    """Devices that take one job after another."""
+
+    devices: Devices
+    core: int | None = None
+
+    def describe(self, width: int) -> str:
+        if self.core is not None:
+            return f"core {self.core}"
+        return ", ".join(f"{device.platform}:{device.id}" for device in self.devices[:width])
+
+
+def _lanes(jobs: list[Job]) -> list[Lane]:
+    devices, width = jax.devices(), max(job.width for job in jobs)
+    if width == 1 and 1 < len(cores := own_cores()) <= len(jobs):
+        lanes = [Lane((device_on(core),), core) for core in cores]
+    else:
+        starts = range(0, len(devices) - width + 1, width)
+        lanes = [Lane(tuple(devices[start : start + width])) for start in starts]
+    fitting = max(1, memory_bytes() // 2 // max(job.memory for job in jobs))
+    if jax.default_backend() == "cpu":
+        return lanes[:fitting]  # they share one memory
+    return lanes * 2 if width == 1 and fitting > 1 else lanes  # one compiles while another runs
+
+
 class Queues:
-    """Jobs dealt to lanes of devices, longest first. An idle lane takes from the fullest.
+    """Jobs dealt to lanes, longest first. An idle lane takes from the fullest.
 
     Dealing keeps a job on the same devices from run to run, which the compilation cache needs.
     """
 
     def __init__(self, jobs: list[Job]) -> None:
-        devices, width = jax.devices(), max(job.width for job in jobs)
-        self.lanes: list[Devices] = [
-            tuple(devices[start : start + width])
-            for start in range(0, len(devices) - width + 1, width)
-        ]
-        fitting = max(1, memory_bytes() // 2 // max(job.memory for job in jobs))
-        if jax.default_backend() == "cpu":
-            self.lanes = self.lanes[:fitting]  # they share one memory
-        elif width == 1 and fitting > 1:
-            self.lanes *= 2  # one job compiles while another runs
+        self.lanes = _lanes(jobs)
         self.queues: list[list[Job]] = [[] for _ in self.lanes]
         for job in sorted(jobs, key=lambda job: -job.cost):
             min(self.queues, key=_cost).append(job)

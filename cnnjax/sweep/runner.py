@@ -16,6 +16,7 @@ from cnnjax.config import validate
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import digest
 from cnnjax.sweep import halving, hosts
+from cnnjax.sweep.cores import pin_thread
 from cnnjax.sweep.journal import INTERRUPTED_SECONDS, Halt, Journal, TrackedJournal
 from cnnjax.sweep.placement import Queues, plan_jobs
 from cnnjax.sweep.trials import WHOLE_SWEEP, Request, Trial, check, describe_faults
@@ -160,11 +161,15 @@ class Sweep:
         queues = Queues(plan_jobs(trials))
         worker = Worker(self.journal, self.bar, self._report, until)
 
-        def work(lane: int) -> None:
+        def work(number: int) -> None:
+            lane = queues.lanes[number]
             try:
-                while job := queues.take(lane):
+                if lane.core is not None:
+                    pin_thread(lane.core)
+                while job := queues.take(number):
                     undone = [trial for trial in job.trials if not self.futures[trial.key].done()]
-                    worker.run(undone, queues.lanes[lane][: job.width])
+                    self.journal.placed |= {trial.key: lane.describe(job.width) for trial in undone}
+                    worker.run(undone, lane.devices[: job.width])
             except BaseException as error:
                 self._fail(error)
 

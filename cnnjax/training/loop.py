@@ -11,6 +11,7 @@ import numpy as np
 from cnnjax.training.feed import Feed
 from cnnjax.training.learner import Learner
 from cnnjax.training.programs import BY_STEP_AND_EXAMPLE, Devices, put, spread, training_program
+from cnnjax.training.runtime import BRIEF_MULTIPLY_ADDS
 from cnnjax.training.scoring import Scorer
 
 CPU_MULTIPLY_ADDS_PER_CALL = 10**10
@@ -27,7 +28,10 @@ class Group:
         self.forwards = [learner.recipe.forward for learner in learners]
         numbers = tuple(learner.numbers for learner in learners)
         scalings = [own.scaling for own in numbers]
-        self.scorer = Scorer(self.forwards, scalings, self.feed, len(self.data.val))
+        epochs = max(learner.config.train.epochs for learner in learners)
+        self.scorer = Scorer(self.forwards, scalings, self.feed, len(self.data.val) * epochs)
+        work = sum(own.examples * own.recipe.forward.multiply_adds for own in learners)
+        self.brief = work * epochs < BRIEF_MULTIPLY_ADDS
         self.numbers = put(numbers, devices)
         self.states: Any = None
         self.program: Any = None
@@ -64,7 +68,7 @@ class Group:
         for count, arguments in self._calls():
             if self.program is None:
                 recipes = tuple(learner.recipe for learner in self.learners)
-                program = training_program(recipes, spread(self.devices))
+                program = training_program(recipes, spread(self.devices), self.brief)
                 self.program = program.lower(self.states, self.numbers, *arguments).compile()
                 started = time.perf_counter()
             # The device worked on the last call while this one's images were fetched.

@@ -62,17 +62,17 @@ def _unstack(stacks: dict[Any, tuple[list[int], Any]], results: list[Any]) -> tu
     return tuple(by_position[position] for position in sorted(by_position))
 
 
-def _jit(function: Callable, spread: Devices, specs: tuple, **options: Any) -> Any:
+def _jit(function: Callable, spread: Devices, brief: bool, specs: tuple, **options: Any) -> Any:
     if spread:
         mesh = Mesh(np.array(spread), AXIS)
         function = jax.shard_map(
             function, mesh=mesh, in_specs=specs, out_specs=WHOLE, check_vma=False
         )
-    return jax.jit(function, compiler_options=compiler_options(), **options)
+    return jax.jit(function, compiler_options=compiler_options(brief), **options)
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def training_program(recipes: tuple[Recipe, ...], spread: Devices) -> Any:
+def training_program(recipes: tuple[Recipe, ...], spread: Devices, brief: bool) -> Any:
     """(states, numbers, batches, images, count) -> a (state, summed loss) for each trial.
 
     Each trial's batches have the shape (steps, examples). Only the first `count` steps are taken;
@@ -104,11 +104,13 @@ def training_program(recipes: tuple[Recipe, ...], spread: Devices) -> Any:
             stacks, lax.fori_loop(0, steps if count is None else count, advance_all, start)
         )
 
-    return _jit(train, spread, (WHOLE, WHOLE, BY_STEP_AND_EXAMPLE, WHOLE, WHOLE), donate_argnums=0)
+    return _jit(
+        train, spread, brief, (WHOLE, WHOLE, BY_STEP_AND_EXAMPLE, WHOLE, WHOLE), donate_argnums=0
+    )
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def scoring_program(forwards: tuple[Forward, ...], spread: Devices) -> Any:
+def scoring_program(forwards: tuple[Forward, ...], spread: Devices, brief: bool) -> Any:
     """(params, scalings, batch, images) -> (probabilities, losses) for each trial."""
 
     def score(params: tuple, scalings: tuple, batch: dict[str, Array], images: Array) -> tuple:
@@ -123,7 +125,7 @@ def scoring_program(forwards: tuple[Forward, ...], spread: Devices) -> Any:
         each = _unstack(stacks, results)
         return lax.all_gather(each, AXIS, tiled=True) if spread else each
 
-    return _jit(score, spread, (WHOLE, WHOLE, BY_EXAMPLE, WHOLE))
+    return _jit(score, spread, brief, (WHOLE, WHOLE, BY_EXAMPLE, WHOLE))
 
 
 def spread(devices: Devices) -> Devices:

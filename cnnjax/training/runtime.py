@@ -12,8 +12,12 @@ from jax.errors import JaxRuntimeError
 from cnnjax.files import cache_folder
 
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    # JAX 0.10 would otherwise remove the barriers that keep the CPU lowering's loops vectorised.
-    "cpu": {"xla_disable_hlo_passes": "cse_barrier_expander"},
+    "cpu": {
+        # JAX 0.10 would otherwise remove the barriers that keep the lowering's loops vectorised.
+        "xla_disable_hlo_passes": "cse_barrier_expander",
+        "xla_backend_optimization_level": 1,  # the same speed, compiled sooner
+        "xla_cpu_parallel_codegen_split_count": 1,  # the cores are busy with other trials
+    },
     "gpu": {
         # These three let different networks in one program overlap.
         "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
@@ -26,19 +30,27 @@ COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
         "xla_gpu_autotune_level": 0,  # timing kernels would pick different ones from run to run
     },
 }
+# Where JAX still has its older code generator, that compiles in under half the time.
+BRIEF_OPTIONS = {"cpu": {"xla_cpu_use_fusion_emitters": False}}
+BRIEF_MULTIPLY_ADDS = 4e10
 MOST_CPU_DEVICES = 64
+
+
+def cpu_count() -> int:
+    """The cores that this process may use, given its affinity and any container's quota."""
+    import joblib  # it changes the environment, which importing cnnjax must not
+
+    return joblib.cpu_count()
 
 
 def prepare(cpu_devices: int | None = None) -> None:
     """Ask for a CPU device for each core and a compilation cache, unless the user has chosen."""
-    import joblib  # it changes the environment, which importing cnnjax must not
-
     # Without this, an installed libtpu asks a cloud metadata server where it is.
     if not os.environ.get("TPU_WORKER_ID"):
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
-        count = cpu_devices or min(joblib.cpu_count(), MOST_CPU_DEVICES)
+        count = cpu_devices or min(cpu_count(), MOST_CPU_DEVICES)
         with contextlib.suppress(RuntimeError):  # too late once JAX has computed something
             jax.config.update("jax_num_cpu_devices", count)
     if jax.config.values["jax_compilation_cache_dir"] is None:
@@ -60,8 +72,12 @@ def accepted(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
-    return accepted(COMPILER_OPTIONS.get(jax.default_backend(), {}))
+def compiler_options(brief: bool = False) -> dict[str, Any]:
+    """`brief` is for a program that will run for less time than it takes to compile."""
+    backend = jax.default_backend()
+    return accepted(
+        COMPILER_OPTIONS.get(backend, {}) | (BRIEF_OPTIONS.get(backend, {}) if brief else {})
+    )
 
 
 def memory_bytes() -> int:

@@ -11,6 +11,7 @@ from cnnjax.network import Params
 from cnnjax.training.feed import Feed
 from cnnjax.training.forward import Forward, Scaling
 from cnnjax.training.programs import BY_EXAMPLE, put, scoring_program, spread
+from cnnjax.training.runtime import BRIEF_MULTIPLY_ADDS
 from cnnjax.training.step import Batch
 
 BLOCK_SCRATCH_BYTES = 64 << 20
@@ -29,9 +30,10 @@ class Scorer:
     def __init__(
         self, forwards: Sequence[Forward], scalings: Sequence[Scaling], feed: Feed, examples: int
     ) -> None:
-        """`examples` is the most that will be scored at a time; a few need no large program."""
+        """`examples` is about how many will be scored in all, which decides what to compile."""
         self.feed, self.scalings = feed, put(tuple(scalings), feed.devices)
-        self.program = scoring_program(tuple(forwards), spread(feed.devices))
+        brief = examples * sum(f.multiply_adds for f in forwards) < BRIEF_MULTIPLY_ADDS
+        self.program = scoring_program(tuple(forwards), spread(feed.devices), brief)
         roomy = 1 if jax.default_backend() == "cpu" else 8
         fitting = roomy * BLOCK_SCRATCH_BYTES // max(forward.scratch_bytes for forward in forwards)
         share = min(roomy * MOST_EXAMPLES, fitting, 2 * math.ceil(examples / len(feed.devices)) - 1)

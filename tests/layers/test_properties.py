@@ -97,6 +97,8 @@ FORMS = [
     ("Strips", "Conv", (6, 7, 8), [cj.Conv(4, 3, 1, "same"), RELU, cj.Pool("max", 2)]),
     ("Strips", "Conv", (20, 7, 8), [cj.Conv(2, (4, 2), (1, 2)), cj.Pool("sum", 2, 3)]),
     ("Strips", "Conv", (4, 4, 8), [cj.Conv(2, 2, 1, 3), RELU, cj.Pool("max", (9, 4))]),
+    ("RowPairs", "Conv", (6, 5, 32), [cj.Conv(32, 3, 1, "same"), RELU, cj.Pool("max", 2)]),
+    ("RowPairs", "Conv", (7, 6, 33), [cj.Conv(32, (3, 2), (1, 2), (0, 1)), cj.Pool("max", 3, 1)]),
     ("Flattened", "PatchConv", (3, 4, 2), [cj.Conv(5, (3, 4)), RELU, cj.Dense(2)]),
 ]
 
@@ -130,3 +132,16 @@ def test_a_local_layer_with_equal_weights_is_a_convolution():
     shared = np.broadcast_to(w, local.weight_shapes["local1"]["w"])
     want = cj.apply(conv, {"conv1": {"w": w}}, images)
     assert_close(cj.apply(local, {"local1": {"w": shared}}, images), want, 1e-12)
+
+
+@pytest.mark.parametrize("shape", [(8, 8, 1), (8, 8, 8), (8, 8, 32)])
+def test_flat_regions_stay_exactly_tied_in_float32(shape):
+    """Were rounding to break these ties, δ would go to other pixels than in the definition."""
+    net, rng = cj.Network(shape, [cj.Conv(32, 3), cj.Pool("max")]), np.random.default_rng(0)
+    params = jax.tree.map(np.float32, initial_params(net, rng.standard_normal))
+    flat = np.broadcast_to(rng.standard_normal((2, 1, 1, shape[2]), "f4"), (2, *shape))
+
+    def d_images(lowering):
+        return jit(jax.grad(lambda x: cj.apply(net, params, x, lowering=lowering).sum()))(flat)
+
+    assert_close(d_images("cpu"), d_images("lax"), 1e-4)

@@ -1,0 +1,216 @@
+"""PyTorch doing the same work, tuned: channels-last, fused SGD, data on the device, ReLU after
+max pooling, and on a GPU CUDA graphs with a stream for each trial. It imports nothing of JAX.
+"""
+
+import copy
+import csv
+import gzip
+import json
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from experiments.benchmark.timing import Work, seconds_per_call
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+LAYOUT = torch.channels_last
+torch.backends.cudnn.benchmark = True
+torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # as JAX's default
+
+
+class L2Pool(nn.AvgPool2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return (super().forward(x * x) + 1e-12).sqrt()
+
+
+class Flatten(nn.Module):
+    """In the order H, W, C, which costs no copy in the channels-last layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1) if x.ndim == 4 else x
+
+
+def build(network: Work) -> nn.Module:
+    modules: list[nn.Module] = []
+    for layer in network["layers"]:
+        geometry = [layer.get("window"), layer.get("stride")]
+        if layer["type"] == "conv":
+            padding = 0 if layer["padding"] == "valid" else layer["padding"]
+            modules.append(nn.LazyConv2d(layer["filters"], *geometry, padding))
+        elif layer["type"] == "dense":
+            modules += [Flatten(), nn.LazyLinear(layer["units"])]
+        elif layer["type"] == "activation":
+            modules.append(nn.ReLU(inplace=True))
+        elif layer["type"] == "dropout":
+            modules.append(nn.Dropout(layer["rate"]))
+        elif layer["type"] == "norm":
+            modules.append(nn.LazyBatchNorm2d())
+        elif layer["kind"] == "max":
+            modules.insert(len(modules) - isinstance(modules[-1], nn.ReLU), nn.MaxPool2d(*geometry))
+        elif layer["kind"] == "l2":
+            modules.append(L2Pool(*geometry, divisor_override=1))
+        else:
+            modules.append(nn.AvgPool2d(*geometry))
+    net = nn.Sequential(*modules)
+    net(torch.zeros(2, *network["input_shape"]).permute(0, 3, 1, 2))
+    return net.to(DEVICE, memory_format=LAYOUT)
+
+
+def nchw(images: Tensor) -> Tensor:
+    """The data is kept as NHWC, so this view is already channels-last."""
+    return images.permute(0, 3, 1, 2)
+
+
+class Trainer:
+    def __init__(self, network: Work, images: Tensor, labels: Tensor, work: Work) -> None:
+        self.net, self.images, self.labels = build(network), images, labels
+        self.optimizer = torch.optim.SGD(self.net.parameters(), work["lr"], 0.9, fused=True)
+        self.index = torch.zeros(work["batch"], dtype=torch.long, device=DEVICE)
+        self.loss: Callable[[], Tensor] = self._loss
+        if work.get("compile"):
+            torch._dynamo.config.recompile_limit = 64
+            self.loss = torch.compile(self._loss, dynamic=False)
+        if DEVICE == "cuda":
+            self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                for _ in range(3):
+                    self._step()
+            torch.cuda.synchronize()
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self._step()
+
+    def _loss(self) -> Tensor:
+        logits = self.net(nchw(self.images.index_select(0, self.index)))
+        return nn.functional.cross_entropy(logits, self.labels[self.index])
+
+    def _step(self) -> None:
+        self.optimizer.zero_grad()
+        self.loss().backward()
+        self.optimizer.step()
+
+    def step(self, index: Tensor) -> None:
+        if DEVICE == "cpu":
+            self.index = index
+            self._step()
+            return
+        with torch.cuda.stream(self.stream):
+            self.index.copy_(index)
+            self.graph.replay()
+
+
+def run_epoch(trainers: list[Trainer], batches: Tensor) -> None:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    for index in batches:
+        for trainer in trainers:
+            trainer.step(index)
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
+def time_steps(work: Work) -> float:
+    count = work["steps"] * work["batch"]
+    images = torch.randn(count, *work["networks"][0]["input_shape"], device=DEVICE)
+    labels = torch.randint(10, (count,), device=DEVICE)
+    trainers = [Trainer(network, images, labels, work) for network in work["networks"]]
+    batches = torch.randperm(count, device=DEVICE).view(work["steps"], -1)
+    return seconds_per_call(lambda: run_epoch(trainers, batches)) / work["steps"]
+
+
+def read_mnist(folder: str, split: str) -> tuple[Tensor, Tensor]:
+    def read(name: str, header: int) -> Tensor:
+        content = gzip.decompress(Path(folder, f"{split}-{name}-ubyte.gz").read_bytes())
+        return torch.tensor(np.frombuffer(content, np.uint8, offset=header), device=DEVICE)
+
+    images = read("images-idx3", 16).view(-1, 28, 28, 1).float().sub_(33.3).div_(78.6)
+    return images, read("labels-idx1", 8).long()
+
+
+@torch.inference_mode()
+def accuracy(net: nn.Module, images: Tensor, labels: Tensor) -> float:
+    size = 256 if DEVICE == "cpu" else 4096
+    predictions = torch.cat([net(nchw(part)).argmax(1) for part in images.split(size)])
+    return (predictions == labels).float().mean().item()
+
+
+MNIST: dict[str, tuple[Tensor, Tensor]] = {}
+
+
+def train_networks(work: Work, networks: list[Work]) -> list[float]:
+    """Validate after each epoch, and test the best one, as cnnjax does."""
+    images, labels = MNIST["train"]
+    trainers = [Trainer(network, images, labels, work) for network in networks]
+    held, best = len(labels) // 10, [(0.0, trainer.net) for trainer in trainers]
+    for _ in range(work["epochs"]):
+        order = held + torch.randperm(len(labels) - held, device=DEVICE)
+        run_epoch(
+            trainers, order[: len(order) // work["batch"] * work["batch"]].view(-1, work["batch"])
+        )
+        for position, trainer in enumerate(trainers):
+            score = accuracy(trainer.net, images[:held], labels[:held])
+            if score > best[position][0]:
+                best[position] = score, copy.deepcopy(trainer.net)
+    return [accuracy(net, *MNIST["t10k"]) for _, net in best]
+
+
+def train_grid(work: Work) -> float:
+    if work.get("processes"):
+        torch.set_num_threads(1)
+    MNIST.update({split: read_mnist(work["mnist"], split) for split in ("train", "t10k")})
+    if DEVICE == "cuda":
+        return max(train_networks(work, work["networks"]))
+    jobs = [(work, [network]) for network in work["networks"]]
+    if not work.get("processes"):
+        return max(train_networks(*job)[0] for job in jobs)
+    with multiprocessing.get_context("fork").Pool(work["processes"]) as pool:
+        return max(pool.starmap(train_networks, jobs, chunksize=1))[0]
+
+
+def one_cycle_epoch(work: Work) -> tuple[float, float]:
+    """The seconds that one epoch of one-cycle Adam on MNIST takes, and its test accuracy."""
+    images, labels = read_mnist(work["mnist"], "train")
+    net, batches = build(work["networks"][0]), torch.randperm(len(labels)).split(work["batch"])
+    optimizer = torch.optim.Adam(net.parameters(), betas=tuple(work["betas"]), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, work["lr"], len(batches), cycle_momentum=False
+    )
+    started = time.perf_counter()
+    for index in batches:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(net(nchw(images[index])), labels[index]).backward()
+        optimizer.step()
+        schedule.step()
+    seconds = time.perf_counter() - started
+    return seconds, accuracy(net.eval(), *read_mnist(work["mnist"], "t10k"))
+
+
+def predict(work: Work) -> None:
+    from PIL import Image
+
+    files = sorted(map(str, Path(work["folder"]).rglob("*.jpg")))
+
+    class Files(torch.utils.data.Dataset):
+        def __len__(self) -> int:
+            return len(files)
+
+        def __getitem__(self, row: int) -> Any:
+            return np.array(Image.open(files[row]).convert("RGB"))
+
+    net = build(work["networks"][0]).eval()
+    with torch.inference_mode(), open(os.devnull, "w") as out:  # noqa: PTH123
+        loader = torch.utils.data.DataLoader(Files(), 256, num_workers=os.cpu_count() or 1)
+        scores = torch.cat([net(nchw(x.to(DEVICE) / 255)).softmax(1) for x in loader]).max(1)
+        csv.writer(out).writerows(zip(files, scores[1].tolist(), scores[0].tolist(), strict=True))
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](json.load(sys.stdin))))

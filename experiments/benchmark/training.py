@@ -1,0 +1,140 @@
+"""Training speed: single steps, and the whole grid from the command line."""
+
+import functools
+import itertools
+import os
+import re
+import shutil
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+from cnnjax.architecture import build_network
+from cnnjax.config import compose, validate
+from cnnjax.summary import summarize
+from experiments.benchmark.timing import Work, cnnjax, compare, jax_side, torch_side
+
+DIGITS, CIFAR = (28, 28, 1), (32, 32, 3)
+GRID: dict[str, list[Any]] = {"stride": [1, 2], "window": [3, 5, 7], "pool": ["max", "avg", "l2"]}
+GRID_OVERRIDES = [f"model.{key}={','.join(map(str, values))}" for key, values in GRID.items()]
+SGD = ["optimizer=sgd", "optimizer.lr=0.01", "optimizer.schedule=constant", "train.batch_size=128"]
+ON_GPU = shutil.which("nvidia-smi") is not None
+OTHER_SHAPES: dict[str, tuple[tuple[int, int, int], int, dict[str, Any]]] = {
+    "one_conv, batch 7": (DIGITS, 7, {}),
+    "two_conv, batch 10": (DIGITS, 10, {"model": "two_conv"}),
+    "two_conv, batch 1,024": (DIGITS, 1024, {"model": "two_conv"}),
+    "64×48 colour, stride 2, 3×3/2 pooling": (
+        (64, 48, 3),
+        50,
+        {"model": "two_conv", "stride": 2, "window": 3, "pool_window": 3, "pool_stride": 2},
+    ),
+    "37×53, 7×7 windows, L2 pooling": (
+        (37, 53, 1),
+        96,
+        {"model": "two_conv", "window": 7, "pool": "l2"},
+    ),
+    "12 convolutions, batch norm": (
+        CIFAR,
+        64,
+        {"model": "vgg_small", "channels": [16, 32, 64], "convs": 4, "norm": True, "hidden": []},
+    ),
+    "224×224, four stages": (
+        (224, 224, 3),
+        16,
+        {"model": "vgg_small", "channels": [16, 32, 64, 128], "convs": 1, "hidden": []},
+    ),
+    "alexnet": ((227, 227, 3), 32, {"model": "alexnet"}),
+}
+
+
+def workload(shape: tuple[int, int, int], batch: int, *models: dict[str, Any]) -> Work:
+    networks = [build_network(validate(compose(model)).model, shape, 10) for model in models]
+    step_cost = batch * sum(summarize(network).multiply_adds for network in networks)
+    steps = 200 if ON_GPU else max(1, min(400, int(6e9 / step_cost)))
+    return {
+        "networks": [n.describe() for n in networks],
+        "batch": batch,
+        "steps": steps,
+        "lr": 1e-4,
+    }
+
+
+def grid_workload() -> Work:
+    points = itertools.product(*GRID.values())
+    return workload(DIGITS, 128, *(dict(zip(GRID, point, strict=True)) for point in points))
+
+
+def compare_steps(title: str, work: Work, options: Namespace) -> None:
+    sides: dict[str, Callable[[], float]] = {
+        "cnnjax": lambda: jax_side("cnnjax_steps", work).value,
+        "PyTorch": lambda: torch_side("time_steps", work).value,
+        "plain JAX": lambda: jax_side("plain_steps", work).value,
+    }
+    if ON_GPU or options.compile:
+        sides["compiled PyTorch"] = lambda: torch_side("time_steps", work | {"compile": True}).value
+    compare(title, sides, options.rounds)
+
+
+def steps(options: Namespace) -> None:
+    for name in "one_conv", "lenet5", "two_conv", "vgg_small":
+        work = workload(CIFAR if name == "vgg_small" else DIGITS, 128, {"model": name})
+        compare_steps(f"step of {name}", work, options)
+    if ON_GPU:
+        compare_steps("step of the grid", grid_workload(), options)
+
+
+def shapes(options: Namespace) -> None:
+    for title, (shape, batch, model) in OTHER_SHAPES.items():
+        compare_steps(f"step of {title}", workload(shape, batch, model), options)
+
+
+def _on_mnist(options: Namespace) -> list[str]:
+    return ["data=mnist", f"data.path={options.mnist}"]
+
+
+def grid(options: Namespace) -> None:
+    epochs = 10 if ON_GPU else 3
+    work = grid_workload() | {"mnist": str(options.mnist), "epochs": epochs, "lr": 0.01}
+    command = ["train", "-m", *GRID_OVERRIDES, *SGD, *_on_mnist(options), f"train.epochs={epochs}"]
+
+    def ours() -> float:
+        finished = cnnjax(*command)
+        print(f"  cnnjax peaked at {finished.peak_bytes / 1e9:.2f} GB")
+        return finished.seconds
+
+    def peer(**variant: Any) -> Callable[[], float]:
+        return lambda: torch_side("train_grid", work | variant).seconds
+
+    other = (
+        {"compiled": peer(compile=True)}
+        if ON_GPU
+        else {"a process a core": peer(processes=os.cpu_count())}
+    )
+    compare(
+        f"the grid, {epochs} epochs", {"cnnjax": ours, "PyTorch": peer()} | other, options.rounds
+    )
+
+
+def halving(options: Namespace) -> None:
+    def sweep(*extra: str) -> float:
+        finished = cnnjax("train", "-m", *GRID_OVERRIDES, *SGD, *_on_mnist(options), *extra)
+        print(" ", re.findall(r"^ +1 +(stride.*?\d\.\d\d +\d+\.\d\d)", finished.output, re.M)[0])
+        return finished.seconds
+
+    halved = functools.partial(sweep, "halving.after=[1,3]", "halving.keep=0.3")
+    compare("the grid, 10 epochs", {"with halving": halved, "in full": sweep}, options.rounds)
+
+
+def memory(options: Namespace) -> None:
+    for count in 20, 200:
+        finished = cnnjax("train", "-m", f"model.hidden=range(10,{10 + count})", "train.epochs=1")
+        peak = finished.peak_bytes / 1e9
+        print(
+            f"{count} different networks: {finished.seconds:.0f} s, peak {peak:.2f} GB", flush=True
+        )
+
+
+def startup(options: Namespace) -> None:
+    for command in "--help", "summary", "gradcheck", "train":
+        side = functools.partial(lambda word: cnnjax(word).seconds, command)
+        compare(f"cnnjax {command}", {"cold": side}, options.rounds)
