@@ -1,0 +1,95 @@
+"""All the pictures of one run, from its weights and, where it is still at hand, its data."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from cnnjax.config import DataConfig
+from cnnjax.data import Collection, as_images, load_collection
+from cnnjax.errors import CnnjaxError, check_choice
+from cnnjax.layers.conv import Filters
+from cnnjax.report import inspection, run_plots
+from cnnjax.report.drawing import Picture
+from cnnjax.summary import summarize
+from cnnjax.training.evaluation import evaluate
+from cnnjax.training.model import Model
+
+PATCH_FILTERS, PATCHES = 8, 10
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What the user chose to look at."""
+
+    image: str | Path | int | None = None
+    """A file, or the number of a validation image."""
+    filter: str | None = None
+    """A layer, or one filter of it, such as conv2:7."""
+
+
+@dataclass
+class Portrait:
+    name: str
+    pictures: list[Picture] = field(default_factory=list)
+    note: str = ""
+
+
+def _training_data(model: Model, config: dict) -> Collection:
+    data = DataConfig(**config["data"])
+    if data.source == "arrays":
+        raise CnnjaxError("it was given as arrays in Python")
+    shape = data.shape or config["model"]["input"]
+    collection = load_collection(data, tuple(shape) if shape else None)
+    if collection.fingerprint != model.origin["content"]:
+        raise CnnjaxError("it has changed since the run")
+    return collection
+
+
+def _filters(model: Model, choice: str | None) -> tuple[str, list[int]] | None:
+    layers = {name: layer for name, layer, _ in model.network if isinstance(layer, Filters)}
+    if not layers and choice is None:
+        return None
+    name, _, number = (choice or list(layers)[-1]).partition(":")
+    check_choice("layer of filters", name, layers)
+    if number and not (number.isdecimal() and int(number) < layers[name].filters):
+        raise CnnjaxError(f"{name} has filters 0 to {layers[name].filters - 1}, not '{number}'")
+    return name, [int(number)] if number else list(range(min(PATCH_FILTERS, layers[name].filters)))
+
+
+def portray(name: str, model: Model, config: dict | None, focus: Focus) -> Portrait:
+    """`config` is the run's; a checkpoint file has none."""
+    summary, chosen = summarize(model.network), _filters(model, focus.filter)
+    pictures = [run_plots.architecture(summary), run_plots.first_filters(model)]
+    about_data: list[Picture | None] = []
+    image, label, note = None, None, ""
+    try:
+        if config is None:
+            raise CnnjaxError("a checkpoint does not say where it is")
+        data = _training_data(model, config)
+    except CnnjaxError as error:
+        note = f"Some pictures need the training data, and are left out: {error}"
+    else:
+        scored = evaluate(model, lambda shape: data, "val")
+        number = focus.image if isinstance(focus.image, int) else 0
+        if not 0 <= number < len(scored.index):
+            raise CnnjaxError(f"the validation images are numbered 0 to {len(scored.index) - 1}")
+        image, label = data.images[scored.index[number]], int(scored.labels[number])
+        if chosen:
+            count = min(len(scored.index), inspection.search_size(model))
+            searched = data.images[
+                scored.index[np.linspace(0, len(scored.index) - 1, count).astype(int)]
+            ]
+            patches = inspection.exciting_patches(model, searched, *chosen, PATCHES)
+            about_data.append(run_plots.patch_grid(patches, *chosen, count))
+        about_data += [run_plots.confusion(scored), run_plots.mistakes(scored, data.images)]
+    if isinstance(focus.image, str | Path):
+        image = as_images(focus.image, model.network.input_shape)[0]
+        label = int(model.probabilities(image[None]).argmax())
+    if image is not None and label is not None:
+        signals = inspection.signals(model, image, label)
+        pictures.append(run_plots.receptive_fields(summary, image))
+        pictures.append(
+            run_plots.signal_maps(["pixels", *model.network.names], signals, model.classes[label])
+        )
+    return Portrait(name, [picture for picture in pictures + about_data if picture], note)

@@ -1,0 +1,205 @@
+"""Pictures of one trained network."""
+
+import math
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
+
+from cnnjax.geometry import Shape, dimensions
+from cnnjax.report.drawing import Picture, canvas, clipped, label_ticks, mosaic, show
+from cnnjax.report.inspection import Signals, field_corner
+from cnnjax.summary import Summary
+from cnnjax.training.evaluation import Evaluation
+from cnnjax.training.model import Model
+
+PER_ROW, MOST_FILTERS, MAPS, MISTAKES = 9, 128, 6, 18
+COLOURS = {"conv": "#7aa6d6", "local": "#9b8fd0", "pool": "#8fc79a", "dense": "#e8a87c"}
+
+
+def architecture(summary: Summary) -> Picture:
+    stages: list[tuple[str, str, Shape, list[str]]] = [("input", "", summary.input_shape, [])]
+    for layer in summary.layers:
+        if layer.output_shape == stages[-1][2] and not layer.multiply_adds:
+            stages[-1][3].append(layer.type.split()[-1])  # it keeps the shape, so it needs no box
+        else:
+            window = [dimensions(layer.local_field)] if len(layer.output_shape) == 3 else []
+            stages.append(
+                (layer.name, layer.type, layer.output_shape, layer.type.split()[1:] + window)
+            )
+    columns, rows = min(len(stages), PER_ROW), math.ceil(len(stages) / PER_ROW)
+    figure, axes = canvas(1.15 * columns, 1.15 * 1.6 * rows, bare=True)
+    largest = max(summary.input_shape[:2])
+    for position, (name, kind, shape, notes) in enumerate(stages):
+        x, y = position % PER_ROW + 0.5, position // PER_ROW * 1.6 + 0.45
+        if len(shape) == 3:
+            height, width = 0.55 * np.sqrt(np.minimum(np.array(shape[:2]) / largest, 1))
+            sheets = min(shape[2], 1 + round(math.log2(shape[2])), 8)
+        else:
+            height, width, sheets = min(0.8, 0.08 * math.log2(shape[0] + 1)), 0.08, 1
+        for sheet in np.arange(sheets) - (sheets - 1) / 2:
+            corner = (x - width / 2 + 0.03 * sheet, y - height / 2 + 0.03 * sheet)
+            colour = COLOURS.get(kind.partition(" ")[0], "0.85")
+            axes.add_patch(
+                Rectangle(corner, width, height, facecolor=colour, edgecolor="0.25", linewidth=0.6)
+            )
+        text = "\n".join([clipped(name, 14), dimensions(shape), clipped(" ".join(notes), 16)])
+        axes.text(x, y + 0.5, text, ha="center", va="top", fontsize=8)
+        if position:
+            axes.text(x - 0.5, y, "→", ha="center", va="center")
+    axes.set(xlim=(0, columns), ylim=(1.6 * rows, 0))
+    caption = (
+        f"{summary.parameters:,} parameters, {summary.multiply_adds:,} multiply-adds an image."
+    )
+    return Picture.of(figure, "architecture", "Architecture", caption)
+
+
+def receptive_fields(summary: Summary, image: np.ndarray) -> Picture:
+    layers = [
+        own for own in summary.layers if len(own.output_shape) == 3 and own.local_field != (1, 1)
+    ]
+    figure, axes = canvas(3, 3, bare=True)
+    show(axes, image, size=max(image.shape[:2]))
+    for rank, layer in enumerate(layers):
+        top, left = field_corner(layer, layer.output_shape[0] // 2, layer.output_shape[1] // 2)
+        colour = mpl.colormaps["turbo"](0.15 + 0.75 * rank / max(len(layers) - 1, 1))
+        label = f" {clipped(layer.name)}: {dimensions(layer.receptive_field)}"
+        size = layer.receptive_field[::-1]
+        axes.add_patch(
+            Rectangle((left, top), *size, fill=False, color=colour, linewidth=1.6, label=label)
+        )
+    axes.autoscale()
+    if layers:
+        axes.legend(
+            loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False, ncols=1 + len(layers) // 16
+        )
+    return Picture.of(
+        figure, "receptive_fields", "Receptive fields", "What each layer's central unit sees."
+    )
+
+
+def first_filters(model: Model) -> Picture | None:
+    net = model.network
+    name = next((name for name in net.names if "w" in model.params.get(name, {})), None)
+    if name is None:
+        return None
+    w, shape = model.params[name]["w"], net.shapes[net.names.index(name)]
+    if w.ndim == 6:  # locally connected: those of the central position
+        w = w[len(w) // 2, w.shape[1] // 2]
+    if w.ndim == 2 and len(shape) == 3:
+        w = w.reshape(*shape, -1)
+    if w.ndim != 4:
+        return None
+    filters, limit = np.moveaxis(w, 3, 0)[:MOST_FILTERS], float(np.abs(w).max()) or 1.0
+    columns = min(len(filters), math.ceil(math.sqrt(1.6 * len(filters))))
+    figure, axes = canvas(4.6, 3.2)
+    axes.set_axis_off()
+    if w.shape[2] == 3:
+        axes.imshow(np.nan_to_num(mosaic(0.5 + filters / (2 * limit), columns), nan=1).clip(0, 1))
+    else:
+        axes.imshow(mosaic(filters.mean(3), columns), "RdBu_r", vmin=-limit, vmax=limit)
+    scale = mpl.cm.ScalarMappable(
+        mpl.colors.Normalize(-limit, limit), "gray" if w.shape[2] == 3 else "RdBu_r"
+    )
+    figure.colorbar(
+        scale, ax=axes, label="weight, in each colour channel" if w.shape[2] == 3 else "weight"
+    )
+    return Picture.of(figure, "filters", f"Filters of {name}", f"{len(filters)} of {w.shape[3]}.")
+
+
+def _tiles(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    if values.ndim == 3:
+        return mosaic(np.moveaxis(values[..., channels], 2, 0), MAPS)
+    columns = min(len(values), math.ceil(math.sqrt(MAPS * len(values))) if len(values) > 16 else 16)
+    return np.pad(values, (0, -len(values) % columns), constant_values=np.nan).reshape(-1, columns)
+
+
+def signal_maps(names: list[str], signals: Signals, label: str) -> Picture:
+    figure, axes = canvas(10, 0.72 * (len(names) + 0.4), bare=True)
+    channels = np.zeros(0, int)
+    for row, (name, values, delta) in enumerate(
+        zip(names, signals.activations, signals.deltas, strict=True)
+    ):
+        if values.ndim == 3 and (
+            not row or values.shape[2] != signals.activations[row - 1].shape[-1]
+        ):
+            channels = np.sort(np.argsort(-values.std((0, 1)))[:MAPS])
+        axes.text(
+            -0.15,
+            row + 0.45,
+            f"{clipped(name, 14)}\n{dimensions(values.shape)}",
+            ha="right",
+            va="center",
+        )
+        for left, array in (0, values), (MAPS + 0.3, delta):
+            limit, tiles = float(np.abs(array).max()) or 1.0, _tiles(array, channels)
+            extent = (left, left + MAPS, row + 0.9, row)
+            axes.imshow(tiles, "RdBu_r", vmin=-limit, vmax=limit, extent=extent, aspect="auto")
+    axes.text(MAPS / 2, -0.15, "activations ↓", ha="center")
+    axes.text(1.5 * MAPS + 0.3, -0.15, "δ ↑", ha="center")
+    axes.set(xlim=(-1.2, 2 * MAPS + 0.3), ylim=(len(names), -0.4))
+    caption = (
+        f"Up to {MAPS} channels of each layer's output, and the δ that the hand-written rules send "
+        f"back from the loss for the class “{label}”. Red is positive; each row has its own scale."
+    )
+    return Picture.of(figure, "maps", "Activation and δ maps", caption)
+
+
+def patch_grid(patches: np.ndarray, layer: str, filters: list[int], searched: int) -> Picture:
+    rows, columns = patches.shape[:2]
+    figure, axes = canvas(0.45 * (columns + 1.5), 0.45 * rows, bare=True)
+    tiles = np.nan_to_num(mosaic(patches.reshape(-1, *patches.shape[2:]), columns), nan=255)
+    pixels = tiles.astype(np.uint8) if tiles.shape[2] == 3 else tiles.mean(2)
+    axes.imshow(pixels, "gray", vmin=0, vmax=255, extent=(0, columns, rows, 0))
+    for row, number in enumerate(filters):
+        axes.text(-0.15, row + 0.5, f"filter {number}", ha="right", va="center")
+    axes.set(xlim=(-1.5, columns))
+    caption = f"The strongest first, from {searched:,} validation images."
+    return Picture.of(figure, "patches", f"What excites the filters of {layer}", caption)
+
+
+def confusion(evaluation: Evaluation) -> Picture:
+    counts, classes = evaluation.confusion, evaluation.classes
+    step = math.ceil(len(classes) / 500)
+    side = float(np.clip(0.35 * len(classes), 2.5, 9.5))
+    figure, axes = canvas(1.2 * side, side)
+    image = axes.imshow(
+        counts, "Blues", norm=PowerNorm(0.4), interpolation="none" if step == 1 else "auto"
+    )
+    figure.colorbar(image, label="images", shrink=0.8, ticks=MaxNLocator(4, integer=True))
+    label_ticks(axes.yaxis, classes, 50)
+    label_ticks(axes.xaxis, classes, 50, turn=True)
+    axes.set(ylabel="true class", xlabel="predicted class")
+    for row, column in np.argwhere(counts) if len(classes) <= 16 else ():
+        colour = "white" if np.greater(image.norm(counts[row, column]), 0.6) else "black"
+        axes.text(
+            column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=7
+        )
+    caption = f"{100 * evaluation.accuracy:.2f}% right, of {counts.sum():,} validation images."
+    return Picture.of(figure, "confusion", "Confusion matrix", caption)
+
+
+def mistakes(evaluation: Evaluation, images: np.ndarray) -> Picture | None:
+    confidence = evaluation.probabilities.max(1)
+    wrong = np.flatnonzero(evaluation.predictions != evaluation.labels)
+    worst = wrong[np.argsort(-confidence[wrong])][:MISTAKES]
+    if not len(worst):
+        return None
+    columns, rows = min(len(worst), PER_ROW), math.ceil(len(worst) / PER_ROW)
+    figure, axes = canvas(1.1 * columns, 1.1 * 1.3 * rows, bare=True)
+    for position, row in enumerate(worst):
+        left, top = position % PER_ROW, position // PER_ROW * 1.3
+        show(axes, images[evaluation.index[row]], left, top, 0.9)
+        true, said = (
+            clipped(evaluation.classes[c[row]], 10)
+            for c in (evaluation.labels, evaluation.predictions)
+        )
+        axes.text(
+            left, top + 0.94, f"is {true}\n{confidence[row]:.0%} {said}", va="top", fontsize=8
+        )
+    axes.set(xlim=(0, columns), ylim=(1.3 * rows, 0))
+    return Picture.of(
+        figure, "mistakes", "The most confident mistakes", "Among the validation images."
+    )

@@ -1,0 +1,85 @@
+"""A sweep's trials as a DataFrame, and grouped over their seeds."""
+
+import contextlib
+from dataclasses import dataclass
+
+import pandas as pd
+
+from cnnjax.files import as_text
+from cnnjax.report.statistics import SEED, Estimate
+from cnnjax.tracking.records import Outcome, Result, name_of, ranked
+
+METRICS = ("best_epoch", "parameters", "multiply_adds", "train_seconds", "images_per_second")
+
+
+def trial_frame(results: list[Result]) -> pd.DataFrame:
+    """Finished trials first, best first."""
+    ordered = ranked(results) + [r for r in results if r.outcome is not Outcome.FINISHED]
+    frame = pd.DataFrame(
+        {
+            "name": result.name,
+            **result.settings,
+            "outcome": str(result.outcome),
+            "val_accuracy": result.val_accuracy,
+            "test_accuracy": result.test_accuracy,
+            **{metric: result.metrics.get(metric) for metric in METRICS},
+            "reason": result.reason,
+            "run_id": result.run_id,
+        }
+        for result in ordered
+    )
+    for key in {key for result in results for key in result.settings}:
+        with contextlib.suppress(ValueError):
+            frame[key] = pd.to_numeric(frame[key])
+    return frame
+
+
+def as_csv(frame: pd.DataFrame) -> str:
+    safe = frame.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    return safe.rename(columns=as_text).to_csv(index=False)
+
+
+@dataclass(frozen=True)
+class Design:
+    """The finished trials that differ only in their seed."""
+
+    name: str
+    val: Estimate
+    test: Estimate | None
+    parameters: int
+    multiply_adds: int
+
+
+def designs(results: list[Result]) -> list[Design]:
+    """Best first, by mean validation accuracy."""
+    groups: dict[str, list[Result]] = {}
+    for result in ranked(results):
+        name = name_of({key: value for key, value in result.settings.items() if key != SEED})
+        groups.setdefault(name or ("all seeds" if result.settings else result.name), []).append(
+            result
+        )
+    found = []
+    for name, seeds in groups.items():
+        tests = [seed.test_accuracy for seed in seeds if seed.test_accuracy is not None]
+        val = Estimate.of([seed.metrics["best_val_accuracy"] for seed in seeds])
+        costs = (int(seeds[0].metrics[key]) for key in ("parameters", "multiply_adds"))
+        found.append(Design(name, val, Estimate.of(tests) if tests else None, *costs))
+    return sorted(found, key=lambda design: -design.val.mean)
+
+
+DESIGN_HEADERS = ("#", "design", "seeds", "val %", "test %", "parameters", "multiply-adds")
+
+
+def design_rows(found: list[Design]) -> list[tuple[str, ...]]:
+    return [
+        (
+            str(rank),
+            d.name,
+            str(d.val.count),
+            str(d.val),
+            str(d.test or ""),
+            f"{d.parameters:,}",
+            f"{d.multiply_adds:,}",
+        )
+        for rank, d in enumerate(found, 1)
+    ]

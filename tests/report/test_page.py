@@ -1,0 +1,130 @@
+import base64
+import re
+import shutil
+import signal
+from contextlib import chdir
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+
+import cnnjax as cj
+from cnnjax.report.inspection import exciting_patches, signals
+from tests.helpers import TINY, Runs, answers, assert_close, bars, start, train, unused_port
+
+CLASSES = np.array(["<script>alert(1)</script>", "$a_{b$ 猫", "=1+1"])
+TITLE = "<i>pools</i> & more"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("report")):
+        images, labels = bars()
+        np.savez("bars.npz", x=images, y=CLASSES[labels])
+        grid = {"pool": ["max", "l2"], "window": [3, 99], "seed": [0, 1], "model.name": ["=cmd()"]}
+        cj.run_sweep(grid, "npz", path="bars.npz", **TINY, **{"tracking.name": TITLE})
+        return Path.cwd()
+
+
+def test_the_report(project, shell, monkeypatch):
+    monkeypatch.chdir(project)
+    printed = shell("report", "--out", "out/page.html").stdout
+    page, runs = Path("out/page.html").read_text(), Runs()
+    assert re.search(r"pool=(max|l2) .* pool=(max|l2).*2 seeds", printed)
+    assert "window=99 seed=1 name==cmd(): invalid (conv1: a 99×99 window" in printed
+
+    assert "&lt;i&gt;pools" in page
+    assert not re.search("<script|<i>|https?:", page)
+    pictures = {
+        title: base64.b64decode(svg)
+        for svg, title in re.findall(r'base64,(.*?)" alt="(.*?)"', page)
+    }
+    assert {"Learning curves", "pool and window", "Architecture", "Receptive fields"} <= set(
+        pictures
+    )
+    assert {"Filters of conv1", "Activation and δ maps", "The most confident mistakes"} <= set(
+        pictures
+    )
+    texts = set(ElementTree.fromstring(pictures["Confusion matrix"]).itertext())
+    assert {"<script>alert(1)<…", "$a_{b$ 猫"} <= texts
+
+    frame, table = cj.results(), pd.read_csv("out/page.csv")
+    assert frame["outcome"].tolist() == ["finished"] * 4 + ["invalid"] * 4
+    assert frame["val_accuracy"][:4].is_monotonic_decreasing
+    assert table["run_id"][:4].tolist() == frame["run_id"][:4].tolist()
+    assert (set(frame["model.name"]), set(table["model.name"])) == ({"=cmd()"}, {"'=cmd()"})
+    attached = runs.client.download_artifacts(runs.sweeps[0].info.run_id, "report.html")
+    assert Path(attached).read_text() == page
+    assert len(runs.client.list_artifacts(frame["run_id"][0], "pictures")) == 7
+
+
+def test_a_checkpoint_is_pictured_with_a_chosen_image(shell):
+    from PIL import Image
+
+    train(channels=[]).model.save("dense.safetensors")
+    Image.new("RGB", (30, 20), "red").save("a.png")
+    assert shell("report", "--run", "dense.safetensors", "--image", "a.png").returncode == 0
+    page = Path("report.html").read_text()
+    assert "Activation and δ maps" in page
+    assert "need the training data" in page
+
+
+def test_the_delta_map_at_the_pixels_is_the_gradient_of_the_loss():
+    model, image = train().model, bars(1)[0][0, ..., None]
+
+    def loss(x):
+        return optax.softmax_cross_entropy_with_integer_labels(
+            cj.apply(model.network, model.params, x), 1
+        )
+
+    want = jax.jit(jax.grad(loss))(model.inputs(image)[0])
+    assert_close(signals(model, image, 1).deltas[0], np.array(want))
+
+
+def test_the_most_exciting_patch_is_the_one_that_matches_the_filter():
+    net = cj.Network((9, 9, 1), [cj.Conv(1, 3, 2, 1, bias=False), cj.Dense(2)])
+    cross = np.float32([[0, 1, 0], [1, 1, 1], [0, 1, 0]])[..., None]
+    scaling = train(standardize=False).model.scaling
+    model = cj.Model(net, {"conv1": {"w": cross[..., None]}}, ("a", "b"), scaling)
+    images = np.zeros((70, 9, 9, 1), np.uint8)
+    images[66, 3:6, 5:8] = 200 * cross
+    assert (exciting_patches(model, images, "conv1", [0], 2)[0, 0] == 200 * cross).all()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_the_dashboard_opens_on_the_sweep_and_compares_its_runs(project):
+    from playwright.sync_api import expect, sync_playwright
+
+    port = unused_port()
+    process = start("ui", "--port", port, cwd=project)
+    try:
+        link = next(line.strip() for line in process.stdout if line.startswith("http://127.0.0.1"))
+        with sync_playwright() as playwright:
+            offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=offline
+            )
+            page = browser.new_page(viewport={"width": 1600, "height": 1000})
+            page.set_default_timeout(90_000)
+            page.goto(link)
+            expect(page.get_by_role("link", name=re.compile("^pool=.* window=3"))).to_have_count(
+                4, timeout=90_000
+            )
+            page.screenshot(path="runs.png")
+            page.locator(".ag-header-select-all input:visible").first.check()
+            page.get_by_role("button", name="Compare").click()
+            axes = page.locator(".parcoords .axis-title")
+            expect(axes.filter(has_text="model.pool")).to_have_count(1, timeout=90_000)
+            page.screenshot(path="compare.png")
+            page.get_by_role("link", name="val_accuracy", exact=True).click()
+            expect(page.locator(".scatterlayer .trace").first).to_be_attached(timeout=90_000)
+            page.screenshot(path="curves.png")
+    finally:
+        process.send_signal(signal.SIGTERM)
+        process.communicate(timeout=30)
+    assert not answers(f"http://127.0.0.1:{port}/health")
