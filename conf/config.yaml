@@ -6,7 +6,9 @@ defaults:
   - optimizer: adam
   - _self_
   - experiment: null
+  - variant: null  # one case of an experiment, where several settings change together
   - override hydra/launcher: cnnjax
+  - override hydra/job_logging: file
 
 hydra:
   job:
@@ -18,6 +20,3 @@ hydra:
     dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   help:
     app_name: cnnjax train
-  job_logging:
-    root:
-      handlers: [file]  # the console shows the whole sweep, not one job

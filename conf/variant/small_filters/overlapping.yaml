@@ -1,0 +1,2 @@
+# @package _global_
+model: {pool_window: 3, pool_stride: 2}

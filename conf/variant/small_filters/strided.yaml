@@ -1,0 +1,2 @@
+# @package _global_
+model: {stride: 2, pool: none}
