@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cnnjax.api import Run, evaluate, load, results, run_sweep, train
+    from cnnjax.api import Run, evaluate, load, results, run_sweep, train, write_report
     from cnnjax.errors import CnnjaxError
     from cnnjax.gradcheck import check_gradients
     from cnnjax.layers import Activation, BatchNorm, Conv, Dense, Dropout, Layer, Local, Mode, Pool
@@ -45,6 +45,7 @@ __all__ = [
     "summarize",
     "train",
     "update_statistics",
+    "write_report",
 ]
 
 

@@ -24,6 +24,8 @@ from cnnjax.training.model import Ensemble, Model
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cnnjax.report.page import Report
+
 
 @dataclass(frozen=True)
 class Run(Result):
@@ -129,3 +131,23 @@ def results(
 
     with reading(Location.of(uri)) as store:
         return trial_frame(store.trials(store.sweep(sweep, experiment)))
+
+
+def write_report(
+    out: str | os.PathLike[str] = "report.html",
+    sweep: str | None = None,
+    *,
+    run: str | None = None,
+    image: str | Path | int | None = None,
+    filter: str | None = None,
+    uri: str | None = None,
+    experiment: str | None = None,
+) -> "Report":
+    """Write a sweep's page and CSV or, given `run`, that run's pictures alone."""
+    from cnnjax.report.page import report_run, report_sweep
+    from cnnjax.report.portrait import Focus
+
+    runtime.prepare()
+    if run is not None:
+        return report_run(Path(out), Location.of(uri), run, experiment, Focus(image, filter))
+    return report_sweep(Path(out), Location.of(uri), sweep, experiment, Focus(image, filter))

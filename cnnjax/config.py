@@ -91,6 +91,7 @@ class OptimizerConfig(Section):
     lr: Amount = 0.003
     rest_lr: Amount = 0.003
     momentum: Fraction = 0.9
+    beta2: Fraction = 0.999
     nesterov: bool = False
     weight_decay: Amount = 0.0
     schedule: Literal["constant", "cosine", "linear", "one_cycle"] = "cosine"

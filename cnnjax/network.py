@@ -82,8 +82,8 @@ class Network:
         arrays = jax.eval_shape(lambda: initial_params(self, lambda shape: jnp.zeros(shape)))
         return {name: {k: v.shape for k, v in group.items()} for name, group in arrays.items()}
 
-    def steps(self, lowering: str) -> tuple[Step, ...]:
-        return lower(self.names, self.layers, self.shapes, resolve(lowering))
+    def steps(self, lowering: str, fixed_images: bool = False) -> tuple[Step, ...]:
+        return lower(self.names, self.layers, self.shapes, resolve(lowering), fixed_images)
 
     def describe(self) -> dict[str, Any]:
         layers = [{"name": name, **describe_layer(layer)} for name, layer, _ in self]
@@ -146,8 +146,7 @@ class Trace:
         return grads, deltas[::-1]
 
 
-def trace(net: Network, params: Params, images: Array, mode: Mode, lowering: str) -> Trace:
-    steps = net.steps(lowering)
+def trace(params: Params, images: Array, mode: Mode, steps: tuple[Step, ...]) -> Trace:
     modes, values = [], [images]
     for step in steps:
         modes.append(dataclasses.replace(mode, batch_last=step.batch_last, keys=_keys(step, mode)))
@@ -175,7 +174,7 @@ def _trace_images(
     x = x.reshape(-1, *net.input_shape)
     x = x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.float32)
     keys = None if key is None else jax.random.split(key, len(x))
-    return trace(net, params, x, Mode(train, keys), lowering)
+    return trace(params, x, Mode(train, keys), net.steps(lowering))
 
 
 def apply(

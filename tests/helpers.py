@@ -62,7 +62,7 @@ def start(*arguments, cwd=None, env=None):
 
 def finish(process, status=0):
     try:
-        output = process.communicate(timeout=400)[0]
+        output = process.communicate(timeout=200)[0]
     finally:
         process.kill()
     assert process.returncode == status, output

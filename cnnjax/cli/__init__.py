@@ -72,5 +72,8 @@ def main() -> None:
         print("Stopped.", file=sys.stderr, flush=True)
         # An orderly exit would wait for any compilation or download still under way.
         os._exit(128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT))
+    if status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        sys.stdout.flush()
+        os._exit(status)  # an orderly exit would wait minutes for hosts that are waiting for us
     gc.freeze()  # collecting JAX's and MLflow's objects on the way out takes half a second
     sys.exit(status)

@@ -16,7 +16,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from tqdm import tqdm
 
-from cnnjax.cli.overrides import plain
+from cnnjax.cli.overrides import Refusal, plain
 from cnnjax.errors import CnnjaxError
 from cnnjax.processes import die_with
 from cnnjax.sweep.runner import Sweep
@@ -42,6 +42,7 @@ def _log_to_console() -> None:
     log = logging.getLogger("cnnjax")
     log.handlers, log.propagate = [Console()], False
     log.setLevel(logging.INFO)
+    logging.raiseExceptions = False  # a full disk gets one message, not one for each log line
 
 
 def _values(overrides: Sequence[str]) -> dict[str, str]:
@@ -117,7 +118,7 @@ def run_one_job(config: DictConfig) -> float:
         result = sweep.result(0)
     _print_outcome(sweep, root)
     if result.outcome is Outcome.INVALID and not part_of:
-        sys.exit(f"error: {result.reason}")
+        raise Refusal(result.reason)
     return _objective(result, _is_grid(hydra_config))
 
 

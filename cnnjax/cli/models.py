@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from cnnjax.architecture import import_layers
-from cnnjax.cli.parsing import STORE_HELP, StoreArguments, parser_for
+from cnnjax.cli.parsing import STORE_HELP, StoreArguments, add_import_option, parser_for
 from cnnjax.config import DataConfig
 from cnnjax.data import load_collection
 from cnnjax.data.decoding import expand
@@ -29,14 +29,7 @@ SEVERAL_HELP = f"{RUN_HELP}; several, with commas or spaces between them, are av
 def _parse(
     parser: argparse.ArgumentParser, arguments: list[str]
 ) -> tuple[argparse.Namespace, StoreArguments]:
-    parser.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module that defines a layer of your own",
-    )
+    add_import_option(parser)
     store = StoreArguments.take(arguments)
     options = parser.parse_intermixed_args(store.rest)
     import_layers(options.imports)

@@ -24,6 +24,10 @@ TEXT_KEYS = ("data.path", "data.mirror", "tracking.uri", "tracking.experiment", 
 PLAIN_TEXT = re.compile(r"[a-zA-Z0-9_/:.+\-%*@?|]*")
 
 
+class Refusal(BaseException):
+    """A job that never began. Hydra would report an ordinary exception as a failed one."""
+
+
 def prepare(arguments: list[str], sweeping: bool = False) -> list[str]:
     """Register the defaults and any of the user's files, and return arguments fit for Hydra."""
     ConfigStore.instance().store(name="base", node=DEFAULTS)
@@ -34,7 +38,7 @@ def _prepare(argument: str, sweeping: bool) -> str:
     if not (match := OVERRIDE.fullmatch(argument)):
         return argument
     prefix, key, value = match.groups()
-    sections = {*DEFAULTS, "experiment", "hydra"}
+    sections = {*DEFAULTS, "experiment", "variant", "hydra"}
     if not (
         prefix or key in KEYS or key in sections or key.startswith(("hydra.", "model.layers."))
     ):
@@ -60,6 +64,8 @@ def _prepare(argument: str, sweeping: bool) -> str:
 def plain_errors() -> Iterator[None]:
     try:
         yield
+    except Refusal as error:
+        raise CnnjaxError(str(error)) from None
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if error.options:

@@ -14,6 +14,13 @@ def parser_for(command: str, epilog: str | None = None) -> argparse.ArgumentPars
     return argparse.ArgumentParser(f"cnnjax {command}", description=description, epilog=epilog)
 
 
+def add_import_option(parser: argparse.ArgumentParser) -> None:
+    what = "a module that defines a layer of your own"
+    parser.add_argument(
+        "--import", dest="imports", action="append", default=[], metavar="MODULE", help=what
+    )
+
+
 @dataclass(frozen=True)
 class StoreArguments:
     uri: str | None

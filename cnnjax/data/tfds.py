@@ -117,11 +117,13 @@ def supply_tfds(name: str, data_dir: Path | None, shape: Shape | None) -> Supply
 
 def _builder(tfds: Any, name: str, data_dir: Path) -> Any:
     """Only the builders that TFDS ships or the user has imported: the rest need a cloud bucket."""
+    importlib.import_module("tensorflow_datasets.image_classification")  # registers its builders
+    importlib.import_module("tensorflow_datasets.image")
     parsed, options = tfds.core.naming.parse_builder_name_kwargs(name)
     try:
         kind = tfds.core.registered.imported_builder_cls(parsed.name)
     except tfds.core.DatasetNotFoundError:
-        raise CnnjaxError(f"TFDS has no data set called '{parsed.name}'") from None
+        raise CnnjaxError(f"TFDS has no image data set called '{parsed.name}'") from None
     return kind(data_dir=data_dir, **options)
 
 

@@ -19,7 +19,7 @@ from cnnjax.lowerings.pooling import BatchLastPool, SlicedPool
 from cnnjax.lowerings.steps import Regrid, Step, SwapLayout
 
 LOWERINGS = ("auto", "lax", "cpu", "gpu")
-PAIRED_CHANNELS = 32
+PAIRED_CHANNELS = 16
 """With fewer channels, mixing rows costs more than the arithmetic that it saves."""
 WIDEST_TILE_COLUMN = 100
 """Past this many values in a wider window, its extra arithmetic costs more than it saves."""
@@ -36,11 +36,16 @@ def resolve(lowering: str) -> str:
 
 @functools.lru_cache(maxsize=256)
 def lower(
-    names: tuple[str, ...], layers: tuple[Layer, ...], shapes: tuple[Shape, ...], lowering: str
+    names: tuple[str, ...],
+    layers: tuple[Layer, ...],
+    shapes: tuple[Shape, ...],
+    lowering: str,
+    fixed_images: bool,
 ) -> tuple[Step, ...]:
     """Steps from (N, H, W, C) images to the layers' output. `shapes` are the layers' inputs.
 
     Only the exact built-in types are rewritten, since a subclass may have changed the rules.
+    `fixed_images` promises that nobody needs the derivative by the images.
     """
     if lowering == "lax":
         return tuple(map(Step, names, layers))
@@ -50,7 +55,9 @@ def lower(
     for index, (name, layer, shape) in enumerate(zip(names, layers, shapes, strict=False)):
         if type(layer) is Conv or type(layer) is Dense:
             core = _cpu_core(layer, shape) if on_cpu else _gpu_core(layer, shape)
-            if isinstance(core, Columns) and (found := _tiles(core, shape, layers, index)):
+            if isinstance(core, Columns) and (
+                found := _tiles(core, shape, layers, index, fixed_images)
+            ):
                 tiled[found[0]] = core = found[1]
             steps.append(Step(name, Product(core), on_cpu, own_rule=on_cpu))
             steps += [Step(name, Bias(), on_cpu)] if layer.bias else []
@@ -90,7 +97,7 @@ def _gpu_core(layer: Conv | Dense, shape: Shape) -> Core:
 
 
 def _tiles(
-    core: Columns, shape: Shape, layers: Sequence[Layer], index: int
+    core: Columns, shape: Shape, layers: Sequence[Layer], index: int, fixed_images: bool
 ) -> tuple[int, Tiles] | None:
     """The pool that follows a convolution's activation and can be folded in, and the result."""
     for later in range(index + 1, len(layers)):
@@ -99,7 +106,10 @@ def _tiles(
             tiles = Tiles(core.spans, pool.geometry.size)
             column = shape[2] * math.prod(span.size for span in tiles.wide.spans)
             small = column <= WIDEST_TILE_COLUMN and math.prod(tiles.tile) <= 9
-            return (later, tiles) if small else None
+            # Each place in a tile adds in another order, so rounding can break a tie between equal
+            # patches. The weights' gradient is the same either way; the input's is not.
+            safe = pool.kind != "max" or (fixed_images and index == 0)
+            return (later, tiles) if small and safe else None
         if type(pool) is not Activation:
             break
     return None

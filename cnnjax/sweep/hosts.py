@@ -5,6 +5,7 @@ import json
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
 from cnnjax.config import HostsConfig
 from cnnjax.errors import CnnjaxError
@@ -30,21 +31,22 @@ def join(hosts: HostsConfig) -> None:
 
 
 def _from_first(content: bytes) -> bytes:
-    from jax.experimental.multihost_utils import broadcast_one_to_all
-
-    size = int(broadcast_one_to_all(np.uint32(len(content))))
+    size = int(multihost_utils.broadcast_one_to_all(np.uint32(len(content))))
     own = np.frombuffer(content if jax.process_index() == 0 else bytes(size), np.uint8)
-    return np.asarray(broadcast_one_to_all(own), np.uint8).tobytes() if size else b""
+    return (
+        np.asarray(multihost_utils.broadcast_one_to_all(own), np.uint8).tobytes() if size else b""
+    )
 
 
 def agree(claim: Claim, key: str) -> Claim:
     """The first host's claim, on every host."""
     if jax.process_count() == 1:
         return claim
-    result = dataclasses.asdict(claim) if isinstance(claim, Result) else None
-    first_key, result = json.loads(_from_first(json.dumps([key, result]).encode()))
-    if first_key != key:
-        raise CnnjaxError("this host's config, data or cnnjax differs from the first host's")
+    keys = multihost_utils.process_allgather(np.frombuffer(key.encode(), np.uint8))
+    if np.ptp(keys, axis=0).any():
+        raise CnnjaxError("the hosts differ in their config, data or version of cnnjax")
+    own = dataclasses.asdict(claim) if isinstance(claim, Result) else None
+    result = json.loads(_from_first(json.dumps(own).encode()))
     if result:
         return Result(**result | {"outcome": Outcome(result["outcome"])})
     return _from_first(claim if isinstance(claim, bytes) else b"") or None

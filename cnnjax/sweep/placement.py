@@ -19,10 +19,11 @@ from cnnjax.training.runtime import memory_bytes
 
 MOST_RECIPES, MOST_TRIALS = 24, 96
 """In one program; its compile time grows with the first."""
-LEAST_WORK = {"cpu": 4e6}
-LEAST_ACCELERATOR_WORK = 2e9
+LEAST_CPU_WORK, LEAST_ACCELERATOR_WORK = 1e7, 2e9
 """A device's share of a step, in multiply-adds, must be worth exchanging the gradients for."""
 LEAST_EXAMPLES = 8
+MOST_CPU_WEIGHT_BYTES = 256e6
+"""Over all copies. Past this, one device that splits each operation among the cores is faster."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,14 @@ def fuses() -> bool:
 def _width(trial: Trial, room: int) -> int:
     if trial.fixed_width:
         return trial.fixed_width
-    work = trial.recipe.forward.multiply_adds * trial.batch_size
-    least = LEAST_WORK.get(jax.default_backend(), LEAST_ACCELERATOR_WORK)
-    most = int(max(1, min(room, work / least, trial.batch_size / LEAST_EXAMPLES)))
+    forward, on_cpu = trial.recipe.forward, jax.default_backend() == "cpu"
+    work = forward.multiply_adds * trial.batch_size
+    limits = [room, trial.batch_size / LEAST_EXAMPLES]
+    if on_cpu:
+        limits += [work / LEAST_CPU_WORK, MOST_CPU_WEIGHT_BYTES / max(forward.weight_bytes, 1)]
+    else:
+        limits.append(work / LEAST_ACCELERATOR_WORK)
+    most = int(max(1, min(limits)))
     return max(width for width in range(1, most + 1) if trial.divides_among(width))
 
 

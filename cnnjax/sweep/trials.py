@@ -58,7 +58,11 @@ class Trial:
     def key(self) -> str:
         kinds: list[type] = [type(layer) for layer in self.network.layers]
         own_layers = [_source_hash(kind) for kind in kinds]
-        return digest([self.logged_config, self.data.fingerprint, code_hash(), own_layers])
+        # The data counts by its content, wherever that lies.
+        config = self.logged_config | {
+            "data": self.config.data.model_dump(exclude={"path", "mirror"})
+        }
+        return digest([config, self.data.fingerprint, code_hash(), own_layers])
 
     @functools.cached_property
     def recipe(self) -> Recipe:

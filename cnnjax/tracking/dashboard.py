@@ -29,6 +29,7 @@ def sweep_link(server: str, sweep: SweepRun) -> str:
         "orderByKey": f"metrics.`{COLUMNS[0]}`",
         "orderByAsc": "false",
         "selectedColumns": columns,
+        "workflowType": "machine_learning",
     }
     return f"{server.rstrip('/')}/#/experiments/{sweep.experiment_id}/runs?{urlencode(query)}"
 
@@ -47,6 +48,7 @@ def serving(location: Location, port: int) -> Iterator[subprocess.Popen]:
     settings = {
         "MLFLOW_BACKEND_STORE_URI": location.uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
     options = [
         "--host",

@@ -1,5 +1,6 @@
 """Trials and sweeps as plain values, and the tags under which MLflow keeps them."""
 
+import time
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -80,6 +81,8 @@ class Update:
     config: dict[str, Any]
     tags: dict[str, str]
     weights: Path | None = None
+    time: float = field(default_factory=time.time)
+    """When it happened, which may be long before MLflow hears of it."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ class SweepPlan:
     name: str
     trials: list[Result]
     """Every trial, where the sweeper lists them in advance."""
+    time: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import re
 import tempfile
 from collections.abc import Iterator
@@ -24,11 +25,15 @@ from mlflow.entities import Run  # noqa: E402
 from mlflow.exceptions import MlflowException  # noqa: E402
 from sqlalchemy.exc import SQLAlchemyError  # noqa: E402
 
+# It prints a traceback for each database error that it also raises.
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
+
 STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError)
 
 
 def store_error(location: Location, error: BaseException) -> CnnjaxError:
-    reason = redact(str(error).strip().partition("\n")[0])
+    cause = getattr(error.__cause__ or error, "orig", None) or error  # the database's own words
+    reason = redact(str(cause).strip().partition("\n")[0])
     if "Max retries exceeded" in reason or "Connection aborted" in reason:
         reason = "it does not answer"
     return CnnjaxError(f"cannot use the MLflow store at {location}: {reason[:400]}")
@@ -93,22 +98,24 @@ class Store:
         runs = self.search([sweep.experiment_id], f"tags.`{tag}` != ''")
         return [as_result(run, json.loads(run.data.tags[tag])) for run in reversed(runs)]
 
+    def with_curve(self, result: Result) -> Result:
+        """`result` with its validation accuracy at each epoch."""
+        history = self.history(result.run_id, ("val_accuracy",)) if result.run_id else []
+        return dataclasses.replace(result, history=history)
+
     def trials(self, sweep: SweepRun) -> list[Result]:
-        """Every trial of a sweep with its validation curve, and those that never got a run."""
-        results = [
-            dataclasses.replace(member, history=self.history(str(member.run_id), ("val_accuracy",)))
-            for member in self.members(sweep)
-        ]
+        """Every trial of a sweep, those that never got a run included."""
+        results = self.members(sweep)
         planned = []
         if any(file.path == records.PLAN for file in self.client.list_artifacts(sweep.run_id)):
             with self.artifact(sweep.run_id, records.PLAN) as path:
                 planned = json.loads(path.read_bytes())
-        present = [result.settings for result in results]
+        present = {records.name_of(result.settings) for result in results}
         order = {records.name_of(trial["settings"]): at for at, trial in enumerate(planned)}
         results += [
             Result(trial["name"], trial["settings"], Outcome(trial["outcome"]), trial["reason"])
             for trial in planned
-            if trial["settings"] not in present
+            if records.name_of(trial["settings"]) not in present
         ]
         return sorted(results, key=lambda result: order.get(records.name_of(result.settings), 0))
 
@@ -138,6 +145,9 @@ class Store:
     def artifact(self, run_id: str, name: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             yield Path(self.client.download_artifacts(run_id, name, folder))
+
+    def run_name(self, run_id: str) -> str:
+        return self.client.get_run(run_id).info.run_name
 
     def config(self, run_id: str) -> dict[str, Any]:
         with self.artifact(run_id, records.CONFIG) as path:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,6 +40,10 @@ def is_transient(error: BaseException) -> bool:
     if isinstance(error, MlflowException):
         return error.get_http_status_code() >= 429 or "disk is full" in str(error)
     return isinstance(error, STORE_ERRORS) and "not a database" not in str(error)
+
+
+def _ms(seconds: float) -> int:
+    return round(1000 * seconds)
 
 
 def parameters(config: dict[str, Any]) -> dict[str, str]:
@@ -84,13 +87,15 @@ class Writer:
         return self.store.search([self.experiment], f"tags.`{tag}` = '{key}'")
 
     def _sweep_run(self) -> str:
-        tags = {records.SWEEP_KEY: self.plan.key, records.STARTED: str(time.time())}
+        tags = {records.SWEEP_KEY: self.plan.key, records.STARTED: str(self.plan.time)}
         if found := self._find(records.SWEEP_KEY, self.plan.key):
             run_id = found[0].info.run_id
             self._write(run_id, tags=tags)
             self.client.update_run(run_id, "RUNNING")
         else:
-            run_id = self.client.create_run(self.experiment, None, tags, self.plan.name).info.run_id
+            run_id = self.client.create_run(
+                self.experiment, _ms(self.plan.time), tags, self.plan.name
+            ).info.run_id
         if self.plan.trials:
             fields = "name", "settings", "outcome", "reason"
             plan = [{name: getattr(trial, name) for name in fields} for trial in self.plan.trials]
@@ -147,8 +152,11 @@ class Writer:
                 logged |= {(name, p.step) for p in self.client.get_metric_history(run_id, name)}
         else:
             own = tags | self._membership(update.result)
-            run_id = self.client.create_run(self.experiment, tags=own).info.run_id
-        params = [Param(key, value) for key, value in parameters(update.config).items()]
+            run_id = self.client.create_run(self.experiment, _ms(update.time), own).info.run_id
+        stored = found[0].data.params if found else {}  # they cannot change
+        params = [
+            Param(k, value) for k, value in parameters(update.config).items() if k not in stored
+        ]
         for start in range(0, len(params), MOST_PARAMS):
             self.client.log_batch(run_id, params=params[start : start + MOST_PARAMS])
         self._write(run_id, tags=tags | {records.OUTCOME: Outcome.RUNNING, records.REASON: ""})
@@ -160,16 +168,14 @@ class Writer:
         """Bring a trial's run up to date, and return its id."""
         # Left out of `open` until this succeeds, so that a failure makes the next try look again.
         run = self.open.pop(update.key, None) or self._open_run(update)
-        result, now = update.result, time.time()
+        result = update.result
         points = [
-            Metric(curve, epoch[curve], round(1000 * epoch["time"]), number)
+            Metric(curve, epoch[curve], _ms(epoch["time"]), number)
             for number, epoch in enumerate(result.history, 1)
             for curve in records.CURVES
         ]
         if result.outcome is Outcome.FINISHED:
-            points += [
-                Metric(k, value, round(1000 * now), 0) for k, value in result.metrics.items()
-            ]
+            points += [Metric(k, value, _ms(update.time), 0) for k, value in result.metrics.items()]
         new = [point for point in points if (point.key, point.step) not in run.logged]
         for start in range(0, len(new), MOST_METRICS):
             self.client.log_batch(run.run_id, new[start : start + MOST_METRICS])
@@ -179,12 +185,12 @@ class Writer:
         if result.outcome is Outcome.RUNNING:
             self.open[update.key] = run
         else:
-            self._end(run.run_id, result.outcome, result.reason)
+            self._end(run.run_id, result.outcome, result.reason, _ms(update.time))
         return run.run_id
 
-    def _end(self, run_id: str, outcome: Outcome, reason: str) -> None:
+    def _end(self, run_id: str, outcome: Outcome, reason: str, when: int | None = None) -> None:
         self._write(run_id, tags={records.OUTCOME: outcome, records.REASON: reason[:LONGEST_VALUE]})
-        self.client.set_terminated(run_id, STATUS[outcome])
+        self.client.set_terminated(run_id, STATUS[outcome], when)
 
     def _write(self, run_id: str, tags: dict[str, str]) -> None:
         self.client.log_batch(run_id, tags=[RunTag(key, str(value)) for key, value in tags.items()])

@@ -13,9 +13,11 @@ from cnnjax.config import AugmentConfig
 from cnnjax.layers import Conv, Mode
 from cnnjax.layers.linear import Product
 from cnnjax.losses import LOSSES
+from cnnjax.lowerings import Step
 from cnnjax.network import Network, Params, trace
 from cnnjax.training.augment import views
 
+LEAST_CHUNK = 2
 CACHE_BYTES = 6_500_000
 """The CPU lowering is fastest when a chunk's largest array is about this size."""
 
@@ -37,13 +39,17 @@ class Forward:
     loss: str = "cross_entropy"
     augment: AugmentConfig = AugmentConfig()  # noqa: RUF009 (it is frozen)
 
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.network.steps(self.lowering, fixed_images=True)
+
     def inputs(self, images: Array, scaling: Scaling) -> Array:
         x = (images.astype(jnp.float32) - scaling.mean) * (1 / scaling.std)
         return x.astype(jnp.bfloat16 if self.precision == "bf16" else jnp.float32)
 
     def logits(self, params: Params, scaling: Scaling, images: Array) -> Array:
         x = self.inputs(jnp.concatenate(views(self.augment, images)), scaling)
-        z = trace(self.network, params, x, Mode(), self.lowering).output.astype(jnp.float32)
+        z = trace(params, x, Mode(), self.steps).output.astype(jnp.float32)
         return z.reshape(-1, len(images), z.shape[-1]).mean(0)
 
     def score(
@@ -65,7 +71,7 @@ class Forward:
         """The largest array that one image needs."""
         shapes = {name: shape for name, _, shape in self.network}
         sizes = [math.prod(shape) for shape in self.network.shapes]
-        for step in self.network.steps(self.lowering):
+        for step in self.steps:
             if isinstance(step.layer, Product) and hasattr(step.layer.core, "scratch"):
                 filters = self.network.weight_shapes[step.name]["w"][-1]
                 sizes.append(step.layer.core.scratch(shapes[step.name][2], filters))
@@ -87,13 +93,13 @@ class Forward:
             return None
         # Every chunk reads all the weights and writes their gradients, so it must outweigh them.
         fitting = max(CACHE_BYTES, self.weight_bytes) // self.scratch_bytes
-        return 1 << min(max(fitting, 4).bit_length() - 1, 8)
+        return 1 << min(max(fitting, LEAST_CHUNK).bit_length() - 1, 8)
 
     @property
     def loops_well(self) -> bool:
         """On a CPU, XLA's own convolution is many times slower inside a compiled loop."""
-        steps = self.network.steps(self.lowering)
         cores = [
-            step.layer.core if isinstance(step.layer, Product) else step.layer for step in steps
+            step.layer.core if isinstance(step.layer, Product) else step.layer
+            for step in self.steps
         ]
         return jax.default_backend() != "cpu" or not any(isinstance(c, Conv) for c in cores)

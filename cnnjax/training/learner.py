@@ -61,7 +61,7 @@ class Learner:
         self.examples = len(data.train) * augment.copies(config.augment)
         plain = np.zeros(data.shape[2], "f4"), np.full(data.shape[2], 255, "f4")
         settings = config.optimizer.model_dump(
-            include={"lr", "rest_lr", "momentum", "weight_decay"}
+            include={"lr", "rest_lr", "momentum", "beta2", "weight_decay"}
         )
         self.numbers = Numbers(
             {name: np.float32(value) for name, value in settings.items()},

@@ -54,7 +54,7 @@ class Method:
         if self.has_decay:
             decay = optax.add_decayed_weights(numbers["weight_decay"], _is_weight)
         descend = optax.scale(-rate * numbers["lr"])
-        adam = optax.scale_by_adam(momentum, nesterov=self.nesterov)
+        adam = optax.scale_by_adam(momentum, numbers["beta2"], nesterov=self.nesterov)
         if self.name == "sgd":
             velocity = (
                 optax.trace(momentum, self.nesterov) if self.has_momentum else optax.identity()

@@ -54,8 +54,7 @@ class Recipe:
         if limit is None or self.forward.network.mixes_examples:
             return 1, examples
         chunks = -(-examples // limit)
-        size = -(-examples // chunks)
-        return chunks, size if size <= 4 else -(-size // 8) * 8
+        return chunks, -(-examples // chunks)
 
     def step(
         self, devices: str | None, images: Array, state: State, numbers: Numbers, batch: Batch
@@ -95,7 +94,7 @@ class Recipe:
         targets = targets * (1 - smoothing) + smoothing / classes
 
         def run(params: Params) -> tuple[Array, Array, Trace]:
-            forward = trace(net, params, x, Mode(True, keys, devices), self.forward.lowering)
+            forward = trace(params, x, Mode(True, keys, devices), self.forward.steps)
             z = forward.output.astype(jnp.float32)
             return (loss.value(z, targets) * batch["weight"]).sum(), z, forward
 

@@ -9,7 +9,7 @@ import scipy.signal
 
 import cnnjax as cj
 from cnnjax.layers.linear import Product
-from cnnjax.network import initial_params
+from cnnjax.network import initial_params, trace
 from cnnjax.training.runtime import compiler_options
 from tests.helpers import assert_close
 
@@ -79,7 +79,7 @@ def test_random_networks_match_jax_grad_and_finite_differences(seed):
 
 RELU = cj.Activation("relu")
 FORMS = [
-    ("Tiles", "PatchConv", (9, 8, 1), [cj.Conv(3, 3), RELU, cj.Pool("max", 2)]),
+    ("Columns", "PatchConv", (9, 8, 1), [cj.Conv(3, 3), RELU, cj.Pool("max", 2)]),
     (
         "Tiles",
         "PatchConv",
@@ -145,3 +145,14 @@ def test_flat_regions_stay_exactly_tied_in_float32(shape):
         return jit(jax.grad(lambda x: cj.apply(net, params, x, lowering=lowering).sum()))(flat)
 
     assert_close(d_images("cpu"), d_images("lax"), 1e-4)
+
+
+def test_the_trainers_first_layer_gives_the_weights_gradient_despite_ties():
+    layers = [cj.Conv(4, 3), RELU, cj.Pool("max"), cj.Dense(2)]
+    net, rng = cj.Network((11, 10, 1), layers), np.random.default_rng(0)
+    params = jax.tree.map(np.float32, initial_params(net, rng.standard_normal))
+    blocks = np.kron(rng.integers(-1, 2, (3, 3, 2, 1)), np.ones((1, 4, 5, 1), "f4"))
+    images, steps = np.float32(blocks[:, :11]), net.steps("cpu", fixed_images=True)
+    assert type(steps[1].layer.core).__name__ == "Tiles"
+    got = jit(jax.grad(lambda p: trace(p, images, cj.Mode(), steps).output.sum()))(params)
+    assert_close(got, jit(jax.grad(lambda p: cj.apply(net, p, images).sum()))(params), 1e-4)

@@ -1,0 +1,99 @@
+"""From a folder of images to predictions, scores and a served model."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+from PIL import Image
+
+import cnnjax as cj
+from tests.helpers import Runs, bars, cnnjax, mlflow_process, unused_port
+
+CLASSES = ["=across()", "down, 下", "none"]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    for number, (image, label) in enumerate(zip(*bars(450), strict=True)):
+        path = folder / "my pictures" / ("test" if number < 60 else "train") / CLASSES[label]
+        path.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).resize((20, 20), Image.Resampling.NEAREST).save(
+            path / f"{number}.png"
+        )
+    settings = ["data.shape=[12,12,1]", "model.channels=[8]", "model.window=3", "train.epochs=6"]
+    cnnjax("train", "-m", "data=folder", "data.path=my pictures", *settings, "seed=0,1", cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def best(project, monkeypatch):
+    monkeypatch.chdir(project)
+    key = lambda run: (run.data.metrics["best_val_accuracy"], -run.data.metrics["best_val_loss"])  # noqa: E731
+    return max(Runs().trials, key=key)
+
+
+def rows(result):
+    assert result.returncode == 0, result.stderr
+    return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+def test_predictions_use_the_training_preprocessing_and_stay_text(best, shell):
+    predicted = rows(shell("predict", "best", "my pictures/test"))
+    assert list(predicted[0]) == ["path", "label", "probability"]
+    assert {row["label"] for row in predicted} == {"'=across()", "down, 下", "none"}
+    right = [Path(row["path"]).parent.name == row["label"].lstrip("'") for row in predicted]
+    assert np.mean(right) == best.data.metrics["test_accuracy"] > 0.8
+
+
+def test_several_runs_are_averaged(best, shell):
+    ids, file = [run.info.run_id for run in Runs().trials], "my pictures/test/none/2.png"
+    mean = np.mean([cj.load(run).probabilities(file) for run in ids], 0).max()
+    for runs in ids, [",".join(ids)]:
+        (row,) = rows(shell("predict", *runs, file))
+        assert float(row["probability"]) == pytest.approx(mean, abs=1e-6)
+
+
+def test_a_checkpoint_alone_is_enough(best, shell, tmp_path, monkeypatch):
+    (want,) = rows(shell("predict", best.info.run_id, "my pictures/test/none/2.png"))
+    Runs().client.download_artifacts(best.info.run_id, "model.safetensors", str(tmp_path))
+    shutil.copy("my pictures/test/none/2.png", tmp_path / "@a.png")
+    monkeypatch.chdir(tmp_path)
+    assert rows(shell("predict", "model.safetensors", "@a.png")) == [want | {"path": "./@a.png"}]
+    assert not Path("mlflow.db").exists()
+
+
+def test_evaluate_on_the_runs_data_and_on_other_data(best, shell):
+    own = json.loads(shell("evaluate", "best", "--json").stdout)
+    assert own["accuracy"] == best.data.metrics["test_accuracy"]
+    assert {name: scores["images"] for name, scores in own["classes"].items()} == dict.fromkeys(
+        CLASSES, 20
+    )
+    other = shell("evaluate", "best", "data=folder", "data.path=my pictures/test").stdout
+    assert f"accuracy {own['accuracy']:.4f} on 60 images (all)" in other
+
+
+def test_an_unknown_run(best, shell):
+    assert "is not a file, `best`, or a run" in shell("evaluate", "0" * 32).stderr
+
+
+@pytest.mark.slow
+def test_an_exported_model_is_really_served(best, shell, tmp_path):
+    out, model = tmp_path / "exported", cj.load("best")
+    assert shell("export", "best", "--out", out).returncode == 0
+    assert "already exists" in shell("export", "best", "--out", out).stderr
+    assert not list(out.rglob("*.pkl"))
+    images = bars(4, size=12)[0][..., None]
+    serve = ["models", "serve", "-m", str(out), "--env-manager", "local"]
+    with mlflow_process(*serve, port=unused_port(), health="ping") as url:
+        reply = requests.post(f"{url}/invocations", json={"inputs": images.tolist()}, timeout=60)
+    answers = reply.json()["predictions"]
+    assert [answer["label"] for answer in answers] == model.predict(images)
+    np.testing.assert_allclose(
+        [a["probabilities"] for a in answers], model.probabilities(images), atol=1e-5
+    )

@@ -1,0 +1,87 @@
+"""A file gives the picture that a viewer shows."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+from cnnjax.data import as_images
+from cnnjax.data.decoding import guess_shape
+
+GREYS = np.array([[0, 60, 130, 255]] * 2, np.uint8)
+
+
+def read(image, name, shape=(2, 4, 1), **options):
+    image.save(name, **options)
+    return as_images(name, shape)[0].astype(int)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [
+        *[(mode, "png") for mode in ("L", "LA", "P", "RGB", "RGBA")],
+        *[(mode, "tif") for mode in ("L", "RGB", "RGBA", "CMYK", "LAB", "I", "F")],
+        *[("L", "bmp"), ("P", "bmp"), ("RGB", "webp"), ("L", "gif"), ("L", "pgm")],
+        *[(mode, "jpg") for mode in ("L", "RGB", "CMYK")],
+    ],
+)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_colour_modes(mode, suffix, channels):
+    image = Image.fromarray(GREYS)
+    image = image.convert("RGB").convert(mode) if mode == "LAB" else image.convert(mode)
+    options = {"jpg": {"quality": 100}, "webp": {"lossless": True}}.get(suffix, {})
+    got = read(image, f"a.{suffix}", (2, 4, channels), **options)
+    assert np.abs(got - GREYS[..., None]).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("values", "name"),
+    [
+        (GREYS.astype("u2") * 257, "a.png"),
+        (GREYS.astype("u2") * 257, "a.tif"),
+        ((GREYS.astype("u2") * 257).astype(">u2"), "a.tif"),
+        (GREYS.astype("i4") * 257, "a.tif"),
+        (GREYS.astype("f4") / 255, "a.tif"),
+    ],
+)
+def test_deep_images_are_scaled_not_clipped(values, name):
+    assert read(Image.fromarray(values), name)[..., 0].tolist() == GREYS.tolist()
+
+
+def test_one_bit_images():
+    assert read(Image.fromarray(GREYS > 100), "a.png")[0, :, 0].tolist() == [0, 0, 255, 255]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_black_strokes_on_a_transparent_background_stay_visible(mode):
+    pixels = np.zeros((2, 4, 4), np.uint8)
+    pixels[:, 1, 3] = 255
+    image = Image.fromarray(pixels)
+    image = image.quantize() if mode == "P" else image.convert(mode)
+    assert read(image, "a.png")[0, :, 0].tolist() == [255, 0, 255, 255]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+def test_exif_orientation(suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    options = {"jpg": {"quality": 100}, "webp": {"lossless": True}}.get(suffix, {})
+    got = read(Image.fromarray(GREYS), f"a.{suffix}", (4, 2, 1), exif=exif, **options)
+    assert guess_shape([f"a.{suffix}"])[:2] == (4, 2)
+    assert np.abs(got[..., 0] - GREYS.T).max() <= 2
+
+
+def test_an_embedded_profile_is_applied():
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    red_as_blue = (
+        profile.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    )
+    got = read(Image.new("RGB", (4, 2), "red"), "a.png", (2, 4, 3), icc_profile=red_as_blue)
+    assert np.abs(got[0, 0] - [0, 0, 255]).max() <= 2
+
+
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
+def test_the_fast_jpeg_path_equals_pillow(options):
+    noise = np.random.default_rng(0).integers(0, 256, (19, 23, 3), np.uint8)
+    got = read(Image.fromarray(noise), "a.jpg", noise.shape, **options)
+    with Image.open("a.jpg") as image:
+        assert (got == np.array(image)).all()

@@ -1,0 +1,161 @@
+"""Real processes, real signals and a real MLflow store."""
+
+import itertools
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.helpers import (
+    TINY_OVERRIDES,
+    Runs,
+    assert_close,
+    cnnjax,
+    finish,
+    save_bars,
+    start,
+    tracking_server,
+    unused_port,
+    wait_until,
+)
+
+EPOCHS = 60
+SWEEP = ["train", "-m", *TINY_OVERRIDES, "model.pool=max,avg", "seed=0,1", f"train.epochs={EPOCHS}"]
+SWEEP += ["model.dropout=0.1", "augment.shift=1"]
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    save_bars(folder, count=3000)
+    cnnjax(*SWEEP, cwd=folder)
+    return Runs(folder=folder)
+
+
+@pytest.fixture(autouse=True)
+def data(in_empty_folder):
+    save_bars(count=3000)
+
+
+def assert_same_runs(runs, reference):
+    assert runs.statuses() == reference.statuses()
+    assert [sweep.info.status for sweep in runs.sweeps] == ["FINISHED"]
+    for name, run in reference.named.items():
+        assert runs.curve(runs.named[name]) == reference.curve(run)
+        assert len(runs.curve(runs.named[name], "test_accuracy")) == 1
+        assert_close(runs.weights(runs.named[name]), reference.weights(run), 0)
+
+
+def read_until(process, text, times=1):
+    matches = (line for line in process.stdout if text in line)
+    return len(list(itertools.islice(matches, times))) == times
+
+
+def stop(process, number):
+    """Send a signal, and check that nothing outlives the command."""
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(number)
+    output = process.communicate(timeout=60)[0]
+    assert not psutil.wait_procs(children, timeout=5)[1]
+    assert "Traceback" not in output, output
+
+
+def test_the_same_command_carries_on_after_each_kind_of_signal(undisturbed):
+    for number, status in (signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143):
+        process = start(*SWEEP)
+        assert read_until(process, "train_loss", 30)
+        stop(process, number)
+        assert process.returncode == status
+        if number != signal.SIGKILL:
+            assert "RUNNING" not in [run.info.status for run in Runs().all]
+    assert "resuming after epoch" in cnnjax(*SWEEP)
+    assert_same_runs(Runs(), undisturbed)
+
+
+@pytest.mark.slow
+def test_kills_at_random_moments(undisturbed):
+    """CNNJAX_KILLS=20 runs the long version."""
+    rng, kills = random.Random(0), int(os.environ.get("CNNJAX_KILLS", "5"))
+    while kills:
+        process = start(*SWEEP)
+        if rng.random() < 0.3:
+            time.sleep(rng.uniform(0.3, 4))  # while it starts, or creates the store
+        else:
+            read_until(process, "train_loss", rng.randint(1, 12))
+            time.sleep(rng.uniform(0, 0.05))
+        kills -= process.poll() is None
+        stop(process, signal.SIGKILL)
+    cnnjax(*SWEEP)
+    assert_same_runs(Runs(), undisturbed)
+
+
+@pytest.mark.slow
+def test_four_commands_at_once_on_a_new_store(undisturbed):
+    others = [
+        ["train", *TINY_OVERRIDES, f"seed={seed}", "tracking.experiment=other"] for seed in (7, 8)
+    ]
+    for process in [start(*command) for command in (SWEEP, SWEEP, *others)]:
+        finish(process)
+    runs = Runs()
+    assert runs.statuses() == ["FINISHED"] * 6
+    other = runs.client.get_experiment_by_name("other").experiment_id
+    runs.trials, runs.sweeps = (
+        [r for r in own if r.info.experiment_id != other] for own in (runs.trials, runs.sweeps)
+    )
+    assert_same_runs(runs, undisturbed)
+
+
+@pytest.mark.slow
+def test_a_server_that_drops_out_loses_nothing_and_learns_no_secret(undisturbed):
+    port, secrets = unused_port(), {"SOME_API_KEY": "hunter3"}
+    command = [*SWEEP, f"tracking.uri=http://me:hunter2@127.0.0.1:{port}"]
+    with tracking_server(port):
+        process = start(*command, "tracking.retry_seconds=1", env=secrets)
+        assert read_until(process, "train_loss", 30)
+    output = finish(process, status=1)
+    assert "the same command delivers it" in output
+    with tracking_server(port):
+        process = start(*command, env=secrets)
+        assert read_until(process, "resuming")
+    with tracking_server(port) as uri:
+        rest = finish(process)
+        assert "train_loss" not in rest
+        assert_same_runs(Runs(uri), undisturbed)
+    written = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file())
+    assert b"hunter" not in written + (output + rest).encode()
+
+
+@pytest.mark.slow
+def test_a_full_disk_loses_no_finished_training(undisturbed):
+    """A limit on file sizes refuses writes just as a full disk does."""
+    if not hasattr(psutil, "RLIMIT_FSIZE"):
+        pytest.skip("needs Linux")
+    process = start(*SWEEP, "tracking.retry_seconds=1")
+    wait_until(Path("mlflow.db").exists)
+    assert read_until(process, "train_loss", 20)
+    psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (100, 100))
+    assert "error: cannot" in finish(process, status=1)
+    cnnjax(*SWEEP)
+    assert_same_runs(Runs(), undisturbed)
+
+
+@pytest.mark.slow
+def test_decoding_workers_die_with_their_command():
+    code = """
+from cnnjax.data import decoding
+from PIL import Image
+Image.new("L", (4, 4)).save("a.png")
+decoding.WORTH_PROCESSES = 0
+for block in decoding.decode_files(["a.png"] * 10**6, (4, 4, 1)):
+    print("block", flush=True)
+"""
+    process = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
+    assert read_until(process, "block", 4)
+    assert psutil.Process(process.pid).children() or os.cpu_count() == 1
+    stop(process, signal.SIGKILL)

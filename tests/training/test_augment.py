@@ -1,0 +1,41 @@
+import numpy as np
+
+from cnnjax.config import AugmentConfig
+from cnnjax.training.augment import augment, draw, views
+
+IMAGE = np.arange(1, 10, dtype=np.uint8).reshape(1, 3, 3, 1)
+
+
+def changed(config, **draws):
+    arrays = {name: np.array([value]) for name, value in draws.items()}
+    return augment(AugmentConfig(**config), IMAGE, arrays)[0, :, :, 0].tolist()
+
+
+def test_shift_flip_and_cutout():
+    assert changed({"shift": 1}, shift=[1, -1]) == [[0, 0, 0], [2, 3, 0], [5, 6, 0]]
+    assert changed({"shift": 1, "fill": "reflect"}, shift=[0, 1]) == [
+        [2, 1, 2],
+        [5, 4, 5],
+        [8, 7, 8],
+    ]
+    assert changed({"flip": True}, flip=True) == [[3, 2, 1], [6, 5, 4], [9, 8, 7]]
+    assert changed({"cutout": 2}, cutout=[-1, 1]) == [[1, 0, 0], [4, 5, 6], [7, 8, 9]]
+
+
+def test_alternating_flips_show_each_image_both_ways():
+    config, order = AugmentConfig(flip="alternate"), np.arange(200)
+    first = draw(config, (3, 3, 1), order, 0, seed=0)["flip"]
+    second = draw(config, (3, 3, 1), order[::-1], 1, seed=0)["flip"][::-1]
+    assert (first != second).all()
+    assert 70 < first.sum() < 130
+
+
+def test_neighbours_are_the_image_and_its_four_shifts():
+    shifts = draw(AugmentConfig(neighbours=True), (3, 3, 1), np.arange(5), 0, seed=0)["shift"]
+    assert sorted(shifts.tolist()) == [[-1, 0], [0, -1], [0, 0], [0, 1], [1, 0]]
+
+
+def test_views_at_evaluation():
+    assert len(views(AugmentConfig(shift=2, flip=True), IMAGE)) == 1
+    seen = views(AugmentConfig(test_flip=True, test_shift=True), IMAGE)
+    assert len({np.asarray(view).tobytes() for view in seen}) == 6

@@ -1,0 +1,245 @@
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import cnnjax as cj
+from cnnjax.config import compose
+from cnnjax.sweep.trials import Request, check
+from cnnjax.training import forward, programs, runtime
+from cnnjax.training.learner import Learner
+from cnnjax.training.loop import Group
+from cnnjax.training.optimizers import Method
+from tests.helpers import TINY, assert_close, bars, train
+
+SGD = {"optimizer": "sgd", "lr": 0.05}
+EVERYTHING = SGD | {
+    "norm": True,
+    "dropout": 0.2,
+    "hidden": [8],
+    "shift": 1,
+    "flip": True,
+    "cutout": 2,
+}
+
+
+def learner(**settings):
+    config = compose({"data": {"source": "arrays"}} | TINY | settings)
+    (trial,) = check([Request(config, {})], Path.cwd(), bars())
+    return Learner(trial.config, trial.network, trial.data)
+
+
+def run(*learners, devices=1, until=99):
+    for _ in Group(learners, tuple(jax.devices()[:devices])).train(until, lambda count: None):
+        pass
+    return learners[0]
+
+
+def test_it_learns_and_reports_what_the_model_scores():
+    images, labels = bars(600)
+    result = train(((images[:450], labels[:450]), (images[450:], labels[450:])), epochs=8, lr=0.02)
+    assert result.test_accuracy > 0.75
+    logits = cj.apply(result.model.network, result.model.params, result.model.inputs(images[450:]))
+    assert result.test_accuracy == np.mean(np.array(logits).argmax(1) == labels[450:])
+
+
+@pytest.mark.parametrize(
+    ("settings", "optimizer"),
+    [
+        (
+            {
+                "optimizer": "sgd",
+                "lr": 0.1,
+                "momentum": 0,
+                "loss": "quadratic",
+                "gradients": "delta",
+            },
+            optax.sgd(0.1),
+        ),
+        ({"optimizer": "sgd", "lr": 0.1, "nesterov": True}, optax.sgd(0.1, 0.9, nesterov=True)),
+        (
+            {"optimizer": "adamw", "lr": 0.01, "weight_decay": 0.5, "label_smoothing": 0.2},
+            optax.adamw(
+                0.01, weight_decay=0.5, mask={n: {"w": True, "b": False} for n in ("conv1", "fc1")}
+            ),
+        ),
+    ],
+)
+def test_whole_batch_training_equals_a_plain_optax_loop(settings, optimizer):
+    own = learner(**settings, batch_size=10**6, schedule="constant", warmup=0, epochs=3)
+    x = own.model().inputs(own.data.images[own.data.train])
+    y = optax.smooth_labels(
+        np.eye(3)[own.data.labels[own.data.train]], settings.get("label_smoothing", 0)
+    )
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(params):
+        z = cj.apply(own.network, params, x)
+        if "loss" in settings:
+            return optax.l2_loss(jax.nn.sigmoid(z), y).sum(1).mean()
+        return optax.softmax_cross_entropy(z, y).mean()
+
+    params, state = own.state.params, optimizer.init(own.state.params)
+    for _ in range(3):
+        value, grads = loss(params)
+        updates, state = jax.jit(optimizer.update)(grads, state, params)
+        params = optax.apply_updates(params, updates)
+    assert_close(run(own).state.params, jax.device_get(params), 1e-4)
+    assert own.progress.history[-1]["train_loss"] == pytest.approx(float(value), rel=1e-4)
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return run(learner(**EVERYTHING)).state.params
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"gradients": "delta"}, {"lowering": "lax"}, {"lowering": "gpu"}, {"resident_mb": 0}],
+    ids=str,
+)
+def test_the_way_of_computing_changes_nothing(reference, change):
+    assert_close(run(learner(**EVERYTHING | change)).state.params, reference, 1e-4)
+
+
+@pytest.mark.parametrize("gradients", ["autodiff", "delta"])
+def test_two_devices_give_the_result_of_one(reference, gradients):
+    assert_close(
+        run(learner(**EVERYTHING, gradients=gradients), devices=2).state.params, reference, 1e-4
+    )
+
+
+def test_fused_trials_equal_lone_ones_and_survive_a_diverging_neighbour(reference):
+    group = [learner(**EVERYTHING | change) for change in ({}, {"lr": 1e12}, {"seed": 1})]
+    group.append(learner(**SGD, stride=2, pool="l2", epochs=3))
+    assert group[0].recipe == group[1].recipe == group[2].recipe
+    run(*group)
+    assert_close(group[0].state.params, reference, 1e-4)
+    assert group[1].progress.diverged
+    assert not np.allclose(group[2].state.params["fc2"]["w"], reference["fc2"]["w"], atol=1e-2)
+    assert [own.epochs for own in group] == [2, 0, 2, 3]
+    assert_close(
+        group[3].state.params, run(learner(**SGD, stride=2, pool="l2", epochs=3)).state.params
+    )
+
+
+def test_a_resumed_trial_is_identical(reference):
+    resumed = learner(**EVERYTHING)
+    resumed.restore(run(learner(**EVERYTHING), until=1).snapshot(), Path("memory"))
+    assert resumed.epochs == 1
+    assert_close(run(resumed).state.params, reference, 0)
+
+
+def test_chunks_and_an_odd_batch_on_two_devices_change_nothing(monkeypatch):
+    settings = SGD | {"batch_size": 37, "dropout": 0.1}
+    whole = run(learner(**settings, lowering="lax"))
+    monkeypatch.setattr(forward, "CACHE_BYTES", 8000)
+    monkeypatch.setattr("cnnjax.training.loop.CPU_MULTIPLY_ADDS_PER_CALL", 200_000)
+    chunked = learner(**settings)
+    assert chunked.recipe.chunking(19)[0] > 1
+    assert_close(run(chunked, devices=2).state.params, whole.state.params, 1e-4)
+
+
+def test_delta_training_really_uses_the_rules():
+    @dataclasses.dataclass(frozen=True)
+    class Blocked(cj.Activation):
+        type_name = "blocked"
+
+        def backward(self, weights, x, y, delta, mode):
+            return {}, 0 * delta
+
+    stack = [{"type": "conv", "filters": 2}, {"type": "blocked"}, {"type": "dense"}]
+    for gradients, learns in ("autodiff", True), ("delta", False):
+        own = learner(model={"stack": stack}, gradients=gradients)
+        before = own.state.params["conv1"]["w"]
+        assert (run(own).state.params["conv1"]["w"] != before).any() == learns
+
+
+def test_every_example_is_trained_once_an_epoch_in_a_new_order():
+    own = learner(batch_size=50)
+    first = own.batches(devices=1)
+    assert sorted(first["index"][first["weight"] > 0]) == sorted(own.data.train)
+    own.progress.history.append({})
+    assert (own.batches(devices=1)["index"] != first["index"]).any()
+
+
+def finish_epochs(own, accuracies, step=1.0):
+    for accuracy in accuracies:
+        assert own.progress.stopped is None
+        params = jax.tree.map(lambda w: w + step, own.state.params)
+        own.finish_epoch(own.state._replace(params=params), 1.0, 1.0, accuracy, 1.0)
+
+
+def test_validation_chooses_the_epoch_and_stops_early():
+    own = learner(epochs=9, patience=2)
+    finish_epochs(own, [0.5, 0.7, 0.6, 0.65])
+    assert "did not improve for 2 epochs" in own.progress.stopped
+    assert own.model().params["fc1"]["b"].tolist() == [2, 2, 2]
+
+
+def test_the_textbook_stop():
+    own = learner(epochs=9, min_weight_change=0.01)
+    finish_epochs(own, [0.5, 0.6], step=0.02)
+    finish_epochs(own, [0.7], step=0.005)
+    assert "no weight changed by more than 0.01" in own.progress.stopped
+
+
+def test_test_labels_decide_nothing():
+    images, labels = bars()
+    runs = [
+        train(((images[:180], labels[:180]), (images[180:], y)))
+        for y in (labels[180:], labels[:179:-1])
+    ]
+    assert_close(runs[0].model.params, runs[1].model.params, 0)
+    assert runs[0].test_accuracy != runs[1].test_accuracy
+
+
+@pytest.mark.parametrize(
+    ("schedule", "warmup", "rates"),
+    [
+        ("constant", 0, [1, 1, 1]),
+        ("cosine", 0, [1, 0.8536, 0]),
+        ("linear", 0.5, [0, 0.5, 0]),
+        ("one_cycle", 0.25, [0.04, 1, 0]),
+    ],
+)
+def test_schedules(schedule, warmup, rates):
+    method = Method("sgd", schedule, warmup, False, False, False)
+    assert [float(method.rate(at)) for at in (0.0, 0.25, 1.0)] == pytest.approx(rates, abs=1e-4)
+
+
+def test_muon_in_bf16_learns_and_leaves_whitening_filters_frozen():
+    first = {"model.layers.conv1.init": "whiten", "model.layers.conv1.frozen": True}
+    own = learner(optimizer="muon", precision="bf16", hidden=[32], channels=[18], epochs=6, **first)
+    filters = own.state.params["conv1"]["w"]
+    front = cj.Network(own.data.shape, [cj.Conv(18, 3, bias=False)])
+    z = cj.apply(front, {"conv1": {"w": filters}}, own.model().inputs(own.data.sample))
+    assert_close(np.cov(np.reshape(z, (-1, 18))[:, ::2].T), np.eye(9), 0.02)
+    run(own)
+    assert (own.state.params["conv1"]["w"] == filters).all()
+    assert own.state.params["fc1"]["w"].dtype == np.float32
+    assert own.progress.history[-1]["train_loss"] < 0.5 * own.progress.history[0]["train_loss"]
+
+
+@pytest.mark.parametrize(("platform", "lowering"), [("tpu", "lax"), ("cuda", "gpu")])
+def test_the_training_step_lowers_for_accelerators(platform, lowering):
+    own = learner(**EVERYTHING, lowering=lowering, precision="bf16")
+    program = programs.training_program((own.recipe,), (), False)
+    arguments = (own.state,), (own.numbers,), (own.batches(1),), own.data.images, None
+    exported = jax.export.export(program, platforms=[platform])(*arguments)
+    assert exported.platforms == (platform,)
+    assert "stablehlo.while" in exported.mlir_module()
+
+
+def test_unknown_compiler_options_are_dropped():
+    known = {"xla_backend_optimization_level": 1}
+    assert runtime.accepted(known | {"xla_no_such_option": True}) == known
+
+
+@pytest.mark.slow
+def test_two_conv_passes_99_percent_on_mnist(mnist_folder):
+    assert cj.train("idx", path=mnist_folder, model="two_conv", enabled=False).test_accuracy > 0.99
