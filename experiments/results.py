@@ -1,0 +1,171 @@
+"""Build the results page from the MLflow store that holds the studies.
+
+python -m experiments.results --machine "what they ran on" > docs/results.md
+"""
+
+import argparse
+import statistics
+from dataclasses import dataclass
+
+from tabulate import tabulate
+
+import cnnjax as cj
+from cnnjax.config import DataConfig
+from cnnjax.report.findings import Findings
+from cnnjax.report.statistics import Estimate
+from cnnjax.tracking.location import Location
+from cnnjax.tracking.records import Result, ranked
+from cnnjax.tracking.store import Store, reading
+
+NIELSEN_TOLERANCE = 0.15
+
+
+@dataclass(frozen=True)
+class Row:
+    experiment: str
+    what: str
+    published: float | None = None
+    goal: float | None = None
+    """By default, the published figure."""
+    variant: str | None = None
+    ensemble: bool = False
+
+
+ROWS = [
+    Row("mlp_500", "two hidden layers of 500", 98.29),
+    Row("textbook", "20 sigmoid filters, quadratic loss, delta rules"),
+    Row("nielsen", "FC100, sigmoid", 97.80, variant="dense"),
+    Row("nielsen", "C20, FC100, sigmoid", 98.78, variant="one_conv"),
+    Row("nielsen", "C20, C40, FC100, sigmoid", 99.06, variant="two_conv"),
+    Row("nielsen", "the same with ReLU", 99.23, variant="relu"),
+    Row("nielsen", "with one-pixel shifts", 99.37, variant="shifts"),
+    Row("nielsen", "shifts, two FC1000, dropout", 99.60, variant="dropout"),
+    Row("nielsen", "a vote of those", 99.67, variant="dropout", ensemble=True),
+    Row("lenet5", "LeNet-5", 99.05),
+    Row("mnist_fast", "99% in the least time", 99.04, goal=99.0),
+    Row("mnist_best", "one network", goal=99.6),
+    Row("mnist_best", "their ensemble", goal=99.7, ensemble=True),
+    Row("fashion_best", "Fashion-MNIST", goal=94.0),
+    Row("cifar10_fast", "CIFAR-10 (JPEG copy)", goal=90.76),
+]
+STUDIES = {"design_grid": "data", "small_filters": None}
+"""Sweeps that are reported whole, and the key to report each value of apart."""
+INTRODUCTION = """# Results
+
+Each study is an overlay in `conf/experiment/`, and runs with one command:
+
+```console
+$ cnnjax train experiment=nielsen
+$ python -m experiments.results --machine "what they ran on" > docs/results.md
+```
+
+The second command writes this page from MLflow. These runs used {machine}.
+
+"Ours" is test accuracy in percent, on MNIST unless the row says otherwise, at the epoch that
+validation chose. It is the mean over the seeds with its 95% interval. Nielsen's rows follow his rule
+instead, the best of the seeds by validation, and meet their goal within {tolerance} points or above.
+Time is one seed's training steps.
+"""
+SOURCES = """
+The published figures are those of M. Nielsen, *Neural Networks and Deep Learning*, chapter 6; LeCun
+et al., 1998, for LeNet-5; and tuomaso/train_mnist_fast. The goal of `cifar10_fast` is what airbench
+reaches on the same JPEG copy, which cannot be set beside figures for CIFAR-10 itself.
+"""
+
+
+def trials_of(store: Store, experiment: str) -> list[Result]:
+    try:
+        return store.trials(store.sweep(None, experiment))
+    except cj.CnnjaxError:
+        return []
+
+
+def hardware(store: Store, trial: Result) -> str:
+    tags = store.client.get_run(str(trial.run_id)).data.tags
+    count = len(tags["device.ids"].split(","))
+    return (
+        f"{count} CPU core{'s' * (count > 1)}"
+        if tags["device"] == "cpu"
+        else f"{count} × {tags['device']}"
+    )
+
+
+def ensemble_accuracy(store: Store, trials: list[Result]) -> float:
+    ids = [str(trial.run_id) for trial in trials]
+    data = DataConfig(**store.config(ids[0])["data"])
+    return cj.evaluate(cj.load(*ids, uri=store.location.uri), data.source, path=data.path).accuracy
+
+
+def cells(store: Store, row: Row) -> list[str]:
+    trials = [
+        trial
+        for trial in ranked(trials_of(store, row.experiment))
+        if row.variant is None or trial.settings.get("variant", "").endswith(f"/{row.variant}")
+    ]
+    goal = row.goal or row.published
+    known = [
+        f"`{row.experiment}`",
+        row.what,
+        *(f"{v:.2f}" if v else "" for v in (row.published, goal)),
+    ]
+    if not trials:
+        return [*known, "unmeasured"]
+    if row.ensemble:
+        ours = Estimate.of([ensemble_accuracy(store, trials)])
+    else:
+        counted = trials[:1] if row.experiment == "nielsen" else trials
+        ours = Estimate.of([trial.metrics["test_accuracy"] for trial in counted])
+    slack = NIELSEN_TOLERANCE if row.experiment == "nielsen" else 0
+    verdict = (
+        "" if not goal else "met" if round(100 * ours.mean + slack, 6) >= goal else "**missed**"
+    )
+    seconds = statistics.median(trial.metrics["train_seconds"] for trial in trials)
+    return [
+        *known,
+        str(ours),
+        verdict,
+        str(len(trials)),
+        f"{seconds:,.1f} s",
+        hardware(store, trials[0]),
+    ]
+
+
+def study(store: Store, experiment: str, apart: str | None) -> str:
+    trials, parts = trials_of(store, experiment), [f"## `{experiment}`"]
+    if not trials:
+        return f"{parts[0]}\n\nUnmeasured."
+    for value in dict.fromkeys(trial.settings[apart] if apart else None for trial in trials):
+        findings = Findings.of([t for t in trials if not apart or t.settings[apart] == value])
+        if apart:
+            parts.append(f"On `{value}`, in points of validation accuracy:")
+            parts.append(
+                "\n".join(f"- {line}" for lines in findings.sentences.values() for line in lines)
+            )
+        else:
+            source = store.config(str(trials[0].run_id))["data"]["source"]
+            rows = [(row[1].rpartition("/")[2], *row[2:]) for row in findings.rows]
+            headers = ["Variant", "Seeds", "Validation", "Test", "Parameters", "Multiply-adds"]
+            parts += [f"On `{source}`:", markdown(rows, headers)]
+    return "\n\n".join(parts)
+
+
+def markdown(rows: list, headers: list[str]) -> str:
+    return tabulate(rows, headers, "github", disable_numparse=True)
+
+
+def page(location: Location, machine: str) -> str:
+    headers = ["Experiment", "Network", "Published", "Goal", "Ours", "", "Seeds", "Time", "On"]
+    with reading(location) as store:
+        rows = [cells(store, row) for row in ROWS]
+        table = markdown([row + [""] * (len(headers) - len(row)) for row in rows], headers)
+        studies = "\n\n".join(study(store, *item) for item in STUDIES.items())
+    introduction = INTRODUCTION.format(machine=machine, tolerance=NIELSEN_TOLERANCE)
+    return "\n".join([introduction, table, SOURCES, studies])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--machine", required=True, help="the hardware and JAX version, in words")
+    parser.add_argument("--uri", help="the MLflow store (default: as for cnnjax train)")
+    options = parser.parse_args()
+    print(page(Location.of(options.uri), options.machine))
