@@ -140,14 +140,18 @@ def write_report(
     run: str | None = None,
     image: str | Path | int | None = None,
     filter: str | None = None,
+    data: Any = None,
     uri: str | None = None,
     experiment: str | None = None,
 ) -> "Report":
-    """Write a sweep's page and CSV or, given `run`, that run's pictures alone."""
+    """Write a sweep's page and CSV or, given `run`, that run's pictures alone.
+
+    `data` is the arrays that the run was trained on, if it was; some pictures need them.
+    """
     from cnnjax.report.page import report_run, report_sweep
     from cnnjax.report.portrait import Focus
 
     runtime.prepare()
     if run is not None:
-        return report_run(Path(out), Location.of(uri), run, experiment, Focus(image, filter))
-    return report_sweep(Path(out), Location.of(uri), sweep, experiment, Focus(image, filter))
+        return report_run(Path(out), Location.of(uri), run, experiment, Focus(image, filter, data))
+    return report_sweep(Path(out), Location.of(uri), sweep, experiment, Focus(image, filter, data))

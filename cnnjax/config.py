@@ -1,5 +1,6 @@
 """Every setting, with its type, range and default. The shell and Python share these."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -168,6 +169,15 @@ def validate(tree: Mapping[str, Any]) -> Config:
     raise CnnjaxError(f"{key}={fault['input']!r}: {fault['msg'].lower()}")
 
 
+class Loader(yaml.SafeLoader):
+    """Reads 1e-5 as a number, as Hydra does."""
+
+
+Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]+[eE][-+]?\d+$"), None
+)
+
+
 def presets(group: str) -> list[str]:
     return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
 
@@ -179,7 +189,7 @@ def read_preset(group: str, name: str) -> dict[str, Any]:
         check_choice(group, name, presets(group))
     path = Path(name).expanduser() if own else CONF / group / f"{name}.yaml"
     try:
-        tree = yaml.safe_load(path.read_bytes())
+        tree = yaml.load(path.read_bytes(), Loader)
     except (OSError, yaml.YAMLError) as error:
         raise CnnjaxError(f"cannot read the {group} file {name}: {error}") from None
     if not isinstance(tree, dict) or isinstance(tree.get("layers"), list):
@@ -191,6 +201,8 @@ def full_key(key: str) -> str:
     """`epochs` as `train.epochs`: a field's bare name serves where only one section has it."""
     if key in KEYS or key in GROUPS or key.startswith("model.layers."):
         return key
+    if key == "experiment":
+        raise CnnjaxError("experiments run from the shell; MLflow's is 'tracking.experiment'")
     matches = [known for known in KEYS if known.rpartition(".")[2] == key]
     if len(matches) > 1:
         raise CnnjaxError(f"'{key}' could be {' or '.join(matches)}; give the dotted key")

@@ -13,7 +13,7 @@ from tabulate import tabulate
 from cnnjax.layers.base import Layer, Mode, Weights
 from cnnjax.losses import LOSSES, Loss
 from cnnjax.lowerings import resolve
-from cnnjax.network import Network, Params, apply, delta_vjp, initial_params
+from cnnjax.network import Network, Params, apply, delta_vjp, initial_params, trace
 
 TOLERANCE = 1e-9
 BATCH = 3
@@ -97,5 +97,11 @@ def _check_network(
     definition = functools.partial(apply, net, train=True, key=key, lowering="lax")
     _, true_back = jax.vjp(definition, params, images)
     _, back = delta_vjp(net, params, images, train=True, key=key, lowering=lowering)
+    want = true_back(delta)
+    # Training has no use for the images' derivative, and so may choose other forms.
+    in_training = trace(
+        params, images, Mode(True, jax.random.split(key, BATCH)), net.steps(lowering, True)
+    )
+    got = back(delta), in_training.backward(delta)[0]
     # A bias before batch norm has a true gradient of zero, so it has no scale of its own.
-    return _error(back(delta), true_back(delta), per_array=False)
+    return _error(got, (want, want[0]), per_array=False)

@@ -62,14 +62,14 @@ $ python -m experiments.results --machine "what they ran on" > docs/results.md
 The second command writes this page from MLflow. These runs used {machine}.
 
 "Ours" is test accuracy in percent, on MNIST unless the row says otherwise, at the epoch that
-validation chose. It is the mean over the seeds with its 95% interval. Nielsen's rows follow his rule
-instead, the best of the seeds by validation, and meet their goal within {tolerance} points or above.
-Time is one seed's training steps.
+validation chose. It is the mean over the seeds with its 95% interval. Nielsen's rows follow
+his rule instead, the best of the seeds by validation, and may fall {tolerance} points short of the
+goal. Time is one seed's training steps.
 """
 SOURCES = """
-The published figures are those of M. Nielsen, *Neural Networks and Deep Learning*, chapter 6; LeCun
-et al., 1998, for LeNet-5; and tuomaso/train_mnist_fast. The goal of `cifar10_fast` is what airbench
-reaches on the same JPEG copy, which cannot be set beside figures for CIFAR-10 itself.
+The published figures are those of M. Nielsen, *Neural Networks and Deep Learning*, chapter 6;
+LeCun et al., 1998, for LeNet-5; and tuomaso/train_mnist_fast. The goal of `cifar10_fast` is what
+airbench reaches on the same JPEG copy, which cannot be set beside figures for CIFAR-10 itself.
 """
 
 

@@ -51,9 +51,10 @@ def test_one_layer_overrides_every_layer_overrides_the_list():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_users_file(encoding):
-    text = "# réseau\r\nstack:\r\n- {type: local, filters: 2}\r\n- {type: dense, name: head}\r\n"
+    text = "# réseau\r\nstack:\r\n- {type: local, filters: 2}\r\n"
+    text += "- {type: norm, epsilon: 1e-5}\r\n- {type: dense, name: head}\r\n"
     Path("mine.yaml").write_bytes(text.encode(encoding))
-    assert network(model="mine.yaml").names == ("local1", "head")
+    assert network(model="mine.yaml").names == ("local1", "norm1", "head")
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 """From Hydra's jobs to a sweep, whether they come as a list or one at a time."""
 
+import contextlib
 import functools
 import logging
-import os
 import shlex
 import sys
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -16,13 +16,13 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from tqdm import tqdm
 
+from cnnjax.cli.command import Command
 from cnnjax.cli.overrides import Refusal, plain
 from cnnjax.errors import CnnjaxError
 from cnnjax.processes import die_with
 from cnnjax.sweep.runner import Sweep
 from cnnjax.sweep.table import percent, trial_table
 from cnnjax.sweep.trials import Request, describe_faults
-from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import CURVES, Outcome, Result
 from cnnjax.training import runtime
 
@@ -33,8 +33,9 @@ job_log = logging.getLogger("train")
 class Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
-        tqdm.write(self.format(record), stream)
-        stream.flush()
+        with contextlib.suppress(OSError):  # a closed pipe or a full disk must cost no training
+            tqdm.write(self.format(record), stream)
+            stream.flush()
 
 
 def _log_to_console() -> None:
@@ -50,17 +51,18 @@ def _values(overrides: Sequence[str]) -> dict[str, str]:
     return {key: value.strip("'\"") for key, _, value in pairs}
 
 
+def _raw(hydra_config: DictConfig, key: str) -> Any:
+    """Overrides as they were typed: Hydra would resolve any ${...} in them."""
+    node = OmegaConf.select(hydra_config, key)
+    return OmegaConf.to_container(node) if node else {}
+
+
 def _swept_keys(hydra_config: DictConfig) -> list[str]:
-    """The keys that the whole command varies, from the config that it started with."""
-    params = _sweeper_params(hydra_config)
-    lines = [f"{key}={value}" for key, value in params.items()] + list(hydra_config.overrides.task)
-    overrides = OverridesParser.create().parse_overrides(lines)
+    """The keys that the whole command varies."""
+    lines = [f"{key}={value}" for key, value in _raw(hydra_config, "sweeper.params").items()]
+    overrides = OverridesParser.create().parse_overrides([*lines, *Command.current().overrides])
     sweeps = {override.key_or_group: override.is_sweep_override() for override in overrides}
     return [key for key, is_sweep in sweeps.items() if is_sweep]
-
-
-def _sweeper_params(hydra_config: DictConfig) -> dict[str, str]:
-    return dict(hydra_config.sweeper.get("params") or {})
 
 
 def _request(config: DictConfig, overrides: Sequence[str], swept: list[str]) -> Request:
@@ -83,7 +85,7 @@ def _objective(result: Result, is_grid: bool) -> float:
     return 0.0  # a search should learn that this point diverges, and go on
 
 
-def _print_outcome(sweep: Sweep, root: Path) -> None:
+def _print_outcome(sweep: Sweep) -> None:
     results = sweep.results()
     if not sweep.trials:
         return
@@ -96,27 +98,28 @@ def _print_outcome(sweep: Sweep, root: Path) -> None:
     if reused := sum(result.reused for result in results):
         print(f"Reused {reused} of {len(results)} trials from earlier runs; fresh=true retrains.")
     if sweep.tracked:
-        usual = sweep.location == Location.of(None, root)
-        where = "" if usual else " " + shlex.quote(f"tracking.uri={sweep.location}")
+        named = sweep.config.tracking.uri
+        where = " " + shlex.quote(f"tracking.uri={sweep.location}") if named else ""
         print(f"Dashboard: cnnjax ui{where}\nReport:    cnnjax report{where}")
 
 
 def run_one_job(config: DictConfig) -> float:
     _log_to_console()
-    hydra_config = OmegaConf.structured(HydraConfig.get())
+    hydra_config = cast(DictConfig, HydraConfig.get())
     root, swept, part_of = Path(hydra_config.runtime.cwd), [], None
     if hydra_config.mode == RunMode.MULTIRUN:
-        folder = root / str(HydraConfig.get().sweep.dir)
-        swept = _swept_keys(OmegaConf.load(folder / "multirun.yaml").hydra)
-        part_of = f"{folder} {(folder / 'multirun.yaml').stat().st_mtime_ns}"
+        command = Command.current()
+        swept, part_of = _swept_keys(hydra_config), command.identity(config.fresh)
         if hydra_config.launcher["_target_"].endswith((".JoblibLauncher", ".LocalLauncher")):
             runtime.prepare(cpu_devices=1)  # the launcher already has a process for each core
-            die_with(os.getppid())
+            die_with(command.pid)
         if config.halving.after:
             raise CnnjaxError("halving compares trials, so it needs hydra/launcher=cnnjax")
-    with Sweep([_request(config, hydra_config.overrides.task, swept)], root, part_of) as sweep:
+    with Sweep(
+        [_request(config, _raw(hydra_config, "overrides.task"), swept)], root, part_of
+    ) as sweep:
         result = sweep.result(0)
-    _print_outcome(sweep, root)
+    _print_outcome(sweep)
     if result.outcome is Outcome.INVALID and not part_of:
         raise Refusal(result.reason)
     return _objective(result, _is_grid(hydra_config))
@@ -127,7 +130,6 @@ class Batches:
 
     def __init__(self, context: HydraContext, config: DictConfig) -> None:
         self.context, self.config = context, config
-        self.started = time.time()
         # The sweeper composes every job to check it. Keeping those configs halves Hydra's work.
         loader = context.config_loader
         self.composed: dict[tuple[str, ...], DictConfig] = {}
@@ -154,10 +156,12 @@ class Batches:
         configs = [self._job_config(job, number) for number, job in enumerate(jobs, first_number)]
         requests = []
         for config, overrides in zip(configs, jobs, strict=True):
-            HydraConfig.instance().set_config(config)  # for ${hydra:...} in the job's values
+            HydraConfig.instance().cfg = cast(Any, config)  # for ${hydra:...} in the job's values
             requests.append(_request(config, overrides, swept))
         whole = is_grid and not master.sweeper.max_batch_size
-        sweep = Sweep(requests, root, None if whole else f"{root} {self.started}")
+        sweep = Sweep(
+            requests, root, None if whole else Command.current().identity(self.config.fresh)
+        )
         if not sweep.trials and whole:
             raise CnnjaxError(describe_faults(sweep.results()))
         with sweep:
@@ -166,7 +170,7 @@ class Batches:
                 for position, config in enumerate(configs)
             ]
         configure_log(master.hydra_logging, master.verbose)
-        _print_outcome(sweep, root)
+        _print_outcome(sweep)
         if whole and (faults := describe_faults(sweep.results())):
             raise CnnjaxError(f"not every trial could be trained:\n{faults}")
         return returns

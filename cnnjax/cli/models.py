@@ -101,10 +101,11 @@ def evaluate(arguments: list[str]) -> None:
     options, store = _parse(parser, arguments)
     runs, overrides = _runs_and_rest([options.run, *options.overrides])
     model = load_models(runs, store.uri, store.experiment)
-    data = _data_config(runs[0], overrides, store)
-    result = evaluation.evaluate(model, functools.partial(load_collection, data), options.split)
+    load = functools.partial(load_collection, _data_config(runs[0], overrides, store))
+    own_data = not (overrides or is_file(runs[0]))
+    result = evaluation.evaluate(model, load, options.split, own_data)
     if not options.json:
-        print(f"data={data.source}: {result}")
+        print(f"data={load.args[0].source}: {result}")
         return
     scores = {"accuracy": result.accuracy, "images": len(result.labels), "split": result.split}
     print(json.dumps(scores | {"classes": result.per_class}))

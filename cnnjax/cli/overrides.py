@@ -21,6 +21,7 @@ from cnnjax.tracking.location import redact
 
 OVERRIDE = re.compile(r"([+~]*)([\w.]+)=(.*)", re.DOTALL)
 TEXT_KEYS = ("data.path", "data.mirror", "tracking.uri", "tracking.experiment", "tracking.name")
+SECRET_HOMES = {"tracking.uri": "MLFLOW_TRACKING_URI", "data.mirror": "CNNJAX_MIRROR"}
 PLAIN_TEXT = re.compile(r"[a-zA-Z0-9_/:.+\-%*@?|]*")
 
 
@@ -43,10 +44,10 @@ def _prepare(argument: str, sweeping: bool) -> str:
         prefix or key in KEYS or key in sections or key.startswith(("hydra.", "model.layers."))
     ):
         raise unknown("key", key, [*KEYS, *GROUPS, "experiment"])
-    if key == "tracking.uri" and redact(value) != value:
+    if key in SECRET_HOMES and redact(value) != value:
         # Hydra writes every override into its logs and job folders, so it must not see this one.
-        os.environ["MLFLOW_TRACKING_URI"] = value.strip("'\"")
-        return "tracking.uri=null"
+        os.environ[SECRET_HOMES[key]] = value.strip("'\"")
+        return f"{key}=${{oc.env:{SECRET_HOMES[key]}}}"
     if key in GROUPS:
         for file in (name for name in value.split(",") if name.endswith((".yaml", ".yml"))):
             folder, _, name = f"{key}/{file}".rpartition("/")

@@ -7,7 +7,8 @@ from pathlib import Path
 import hydra
 from omegaconf import DictConfig
 
-from cnnjax.cli.overrides import plain_errors, prepare
+from cnnjax.cli.command import Command
+from cnnjax.cli.overrides import OVERRIDE, plain_errors, prepare
 from cnnjax.files import CONF
 
 
@@ -24,6 +25,8 @@ def train(arguments: list[str]) -> None:
     prepared = prepare(arguments, sweeping)
     # Hydra's parser takes overrides only in one block, so a flag may not stand among them.
     prepared.sort(key=lambda argument: argument not in ("-m", "--multirun"))
+    overrides = [argument for argument in prepared if OVERRIDE.fullmatch(argument)]
+    Command.publish(overrides)
     sys.argv = ["cnnjax train", *prepared]
     sys.path.append(str(Path.cwd()))  # for model.imports, wherever Hydra moves to
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors through, to be shortened here

@@ -1,6 +1,6 @@
 """Data sources. Each is decoded once into a cache, and then loads as one uint8 Dataset."""
 
 from cnnjax.data.dataset import Collection, Dataset, split
-from cnnjax.data.sources import as_images, load_collection
+from cnnjax.data.sources import as_images, image_blocks, load_collection
 
-__all__ = ["Collection", "Dataset", "as_images", "load_collection", "split"]
+__all__ = ["Collection", "Dataset", "as_images", "image_blocks", "load_collection", "split"]

@@ -132,6 +132,11 @@ def supply_arrays(splits: Mapping[str, tuple[Stored, Any]], shape: Shape | None)
         raise CnnjaxError("the data has no images")
     if shape is None and any(_image_shape(images, None)[0] != own for images in stored):
         raise CnnjaxError("the splits' images differ in shape; choose one with data.shape=[H,W,C]")
+    if stored[0].dtype.kind in "iu" and all(block.max() <= 1 for block in stored[0].blocks()):
+        raise CnnjaxError(
+            f"{stored[0].name} holds only the integers 0 and 1, which is all black on the scale "
+            "of 0 to 255: save it as bool or float"
+        )
     scales = [_scale(images) for images in stored]
     if len({scale for scale, s in zip(scales, stored, strict=True) if s.dtype.kind == "f"}) > 1:
         raise CnnjaxError("some splits' pixels run from 0 to 1 and others' to 255; make them alike")

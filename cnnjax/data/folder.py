@@ -1,6 +1,7 @@
 """Image folders: one for each class, perhaps under train/, val/ and test/."""
 
 import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -30,13 +31,25 @@ def _classes(folder: Path) -> dict[str, list[str]]:
     return {name: files for name, files in found.items() if files}
 
 
+def _split_in(name: str) -> str:
+    """The split that a name such as training_set speaks of, if any."""
+    words = re.split(r"[\W_]+", name.lower())
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
+
+
 def _split_folders(root: Path) -> dict[str, Path]:
     folders = [Path(entry.path) for entry in visible(root) if entry.is_dir()]
-    named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
+    loosely = {folder: _split_in(folder.name) for folder in folders}
+    only_splits = all(loosely.values()) and len(set(loosely.values())) > 1
+    named = {
+        f: split for f, split in loosely.items() if only_splits or f.name.lower() in SPLIT_NAMES
+    }
     # A folder called "train" that holds pictures of trains is a class.
     if not any(entry.is_dir() for folder in named for entry in visible(folder)):
+        if only_splits:
+            raise CnnjaxError(f"the split folders in {root} need a folder for each class in them")
         return {"train": root}
-    splits = {SPLIT_NAMES[folder.name.lower()]: folder for folder in named}
+    splits = {split: folder for folder, split in named.items()}
     if others := [f.name for f in folders if f not in splits.values() and find_pictures(f)]:
         raise CnnjaxError(
             f"{root} has split folders, but also {', '.join(others)}: "

@@ -1,5 +1,6 @@
 """Labels in the forms that people keep them, as class indices that agree across splits."""
 
+import numbers
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,6 +22,11 @@ def flat_labels(labels: Any, what: str) -> np.ndarray:
     if labels.ndim != 1:
         raise CnnjaxError(f"{what} has the shape {labels.shape}; give one label for each image")
     if labels.dtype.kind == "O":
+        present = [
+            isinstance(v, str | bytes) or (isinstance(v, numbers.Real) and v == v) for v in labels
+        ]
+        if not all(present):
+            raise CnnjaxError(f"{what} has missing values, first at image {present.index(False)}")
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == np.rint(labels))).all():
         raise CnnjaxError(f"{what} has fractions or missing values; labels must name classes")

@@ -1,11 +1,12 @@
 """One image file as the picture that a viewer shows, at a given shape."""
 
 import io
+import struct
 from pathlib import Path
 
 import numpy as np
 import simplejpeg
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from cnnjax.errors import CnnjaxError
 from cnnjax.geometry import Shape
@@ -16,7 +17,20 @@ SUFFIXES = tuple(
     f".{suffix}"
     for suffix in "jpg jpeg jpe jfif png bmp webp tif tiff gif pbm pgm ppm avif heic heif".split()  # noqa: SIM905
 )
-UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+UNREADABLE = (
+    *(OSError, ValueError, SyntaxError, EOFError, TypeError),
+    *(struct.error, Image.DecompressionBombError),
+)
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation. Pillow's exif_transpose rewrites all the tags, and fails on odd ones."""
 
 
 def open_picture(source: str | io.BytesIO) -> Image.Image:
@@ -29,22 +43,32 @@ def is_grey(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) == "L"
 
 
+def _orientation(image: Image.Image) -> int:
+    """Pillow's TIFF reader has already applied it."""
+    return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
 def upright_size(image: Image.Image) -> tuple[int, int]:
-    """(height, width) once the EXIF orientation is applied. Pillow's TIFF reader has done so."""
-    turned = image.format != "TIFF" and image.getexif().get(0x0112) in (5, 6, 7, 8)
-    return image.size if turned else image.size[::-1]
+    """(height, width) as a viewer shows it."""
+    return image.size if _orientation(image) in (5, 6, 7, 8) else image.size[::-1]
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep images to white."""
+    """Pillow's own conversion clips deep images to white.
+
+    Floats and 32-bit integers state no range, so the first usual one that fits is taken.
+    """
     values = np.nan_to_num(np.asarray(image, np.float64))
     low, high = values.min(), values.max()
-    if image.mode.startswith("I;16"):
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         low, high = 0, 65535
+    elif image.mode == "F" and low > -0.1 and high < 2:
+        low, high = 0, 1
     elif low >= 0:
-        ranges = (1, 255, 65535) if image.mode == "F" else (255, 65535)
-        low, high = 0, next((top for top in ranges if high <= top), high)
-    scaled = np.rint((values - low) * 255 / ((high - low) or 1))
+        low, high = 0, next((top for top in (255, 65535) if high <= top), high)
+    scaled = np.rint((values - low) * 255 / ((high - low) or 1)).clip(0, 255)
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+        scaled = 255 - scaled  # in this TIFF, zero is white
     scaled[values == image.info.get("transparency", np.nan)] = 255
     return Image.fromarray(scaled.astype(np.uint8))
 
@@ -79,6 +103,11 @@ def fit(image: Image.Image, shape: Shape) -> np.ndarray:
     return np.asarray(image).reshape(shape)
 
 
+def as_viewed(image: Image.Image, shape: Shape) -> np.ndarray:
+    turn = TURNS.get(_orientation(image))
+    return fit(image if turn is None else image.transpose(turn), shape)
+
+
 def _plain_jpeg(content: bytes, shape: Shape) -> np.ndarray | None:
     """A JPEG that needs nothing done to it, decoded without Pillow's far larger cost a file."""
     extras = b"Exif", b"ICC_PROFILE", b"Orientation"
@@ -100,5 +129,4 @@ def decode(path: str, shape: Shape) -> tuple[np.ndarray, bool]:
         return plain, shape[2] == 3
     with open_picture(io.BytesIO(content)) as image:
         image.draft(None, (2 * max(shape[:2]),) * 2)
-        ImageOps.exif_transpose(image, in_place=True)
-        return fit(image, shape), not is_grey(image)
+        return as_viewed(image, shape), not is_grey(image)

@@ -2,11 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from cnnjax.config import DataConfig
 from cnnjax.data.arrays import Stored, pixels, supply_arrays
@@ -16,6 +17,7 @@ from cnnjax.data.decoding import decode_files, expand
 from cnnjax.data.folder import load_folder
 from cnnjax.data.idx import find_idx, supply_idx
 from cnnjax.data.npz import supply_npz
+from cnnjax.data.pictures import as_viewed
 from cnnjax.data.standard import STANDARD, mnist5k_file, supply_cifar10, supply_mnist5k
 from cnnjax.errors import CnnjaxError, check_choice
 from cnnjax.files import cache_folder
@@ -124,14 +126,24 @@ def _splits(data: Any) -> dict[str, tuple[Stored, Any]]:
     }
 
 
-def as_images(images: Any, shape: Shape) -> np.ndarray:
-    """Image files, folders, or an array of one or more images, as uint8 (N, *shape)."""
-    images = [images] if isinstance(images, str | os.PathLike) else images
+def image_blocks(images: Any, shape: Shape) -> Iterator[np.ndarray]:
+    """Files, folders, Pillow images, or an array of one or more images, as uint8 (N, *shape)."""
+    images = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
     if isinstance(images, Sequence) and all(isinstance(i, str | os.PathLike) for i in images):
-        blocks = list(decode_files(expand(images), shape))
-    else:
-        array = np.asarray(images)
-        single = array.shape == shape or (array.ndim == 2 and array.shape[1] != np.prod(shape))
-        single |= array.ndim == 3 and array.shape[2] in (1, 3) and shape[1] > 3
-        blocks = list(pixels(Stored.of("the array", array[None] if single else array), shape))
-    return blocks[0] if len(blocks) == 1 else np.concatenate([np.zeros((0, *shape), "u1"), *blocks])
+        return decode_files(expand(images), shape)
+    if isinstance(images, Sequence) and all(isinstance(i, Image.Image) for i in images):
+        return (as_viewed(image, shape)[None] for image in images)
+    array = np.asarray(images)
+    return pixels(
+        Stored.of("the array", array[None] if _is_one_image(array.shape, shape) else array), shape
+    )
+
+
+def _is_one_image(given: Shape, shape: Shape) -> bool:
+    if given in (shape, shape[:2]) or (given == (shape[2], *shape[:2]) and shape[2] > 1):
+        return True
+    return len(given) == 3 and given[2] in (1, 3) and shape[1] > 3
+
+
+def as_images(images: Any, shape: Shape) -> np.ndarray:
+    return np.concatenate([np.zeros((0, *shape), np.uint8), *image_blocks(images, shape)])

@@ -1,5 +1,6 @@
 """TensorFlow Datasets: its downloader and checksums, and its image classification sets."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -21,17 +22,23 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.files import cache_folder
 from cnnjax.geometry import Shape
 
-CONNECT_SECONDS = 4
+CONNECT_SECONDS, STALLED_SECONDS = 4, 60
 INSTALL_TENSORFLOW = "pip install tensorflow 'numpy<2.6'  (cnnjax's `tensorflow` extra)"
 
 
+@functools.cache
 def _tfds() -> Any:
     """TFDS, with its look-ups of Google's cloud turned off."""
     os.environ["NO_GCE_CHECK"] = "true"
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.download import downloader
     from tensorflow_datasets.core.utils import gcs_utils
 
     gcs_utils._is_gcs_disabled = True
+    # It offers no setting for these, and would wait for ever on a stalled connection.
+    downloader.MAX_RETRIES = 2
+    timeouts = CONNECT_SECONDS, STALLED_SECONDS
+    downloader._open_url = functools.partial(downloader._open_url, timeout=timeouts)
     return tfds
 
 

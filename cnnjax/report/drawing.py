@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -14,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-STYLE = {
+STYLE: Any = {
     "svg.fonttype": "none",  # the browser draws the text, so any script shows
     "text.parse_math": False,  # a name with dollar signs stays text
     "font.size": 9,

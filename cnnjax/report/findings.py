@@ -32,8 +32,10 @@ class Findings:
                 f"Trials were dropped, so effects compare all of them after epoch {scores.epoch}."
             )
         if len(scores.trials) < len(results):
-            notes.append("Effects leave out the settings where either side has no result.")
-        if found and all(design.val.count == 1 for design in found):
+            notes.append(
+                "Some trials have no result; each effect uses only complete seeds and settings."
+            )
+        if found and all(design.val.count + design.lost_seeds == 1 for design in found):
             notes.append("With one seed there are no intervals; add seed=0,1,2 to the sweep.")
         return cls(results, found, scores, sentences, notes)
 

@@ -83,7 +83,7 @@ def report_sweep(
             try:
                 portrait = _portray_run(store, str(best.run_id), best.name, focus)
             except (CnnjaxError, *STORE_ERRORS) as error:
-                if focus != Focus():
+                if focus.image is not None or focus.filter:
                     raise
                 portrait = Portrait(best.name, note=f"Its weights cannot be opened: {error}")
         pictures = _sweep_pictures(store, findings)

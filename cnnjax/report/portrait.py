@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,8 @@ class Focus:
     """A file, or the number of a validation image."""
     filter: str | None = None
     """A layer, or one filter of it, such as conv2:7."""
+    arrays: Any = None
+    """The training data, if it was given in Python."""
 
 
 @dataclass
@@ -35,12 +38,14 @@ class Portrait:
     note: str = ""
 
 
-def _training_data(model: Model, config: dict) -> Collection:
-    data = DataConfig(**config["data"])
-    if data.source == "arrays":
-        raise CnnjaxError("it was given as arrays in Python")
-    shape = data.shape or config["model"]["input"]
-    collection = load_collection(data, tuple(shape) if shape else None)
+def _training_data(model: Model, config: dict | None, arrays: Any) -> Collection:
+    if arrays is not None:
+        collection = load_collection(DataConfig(source="arrays"), model.network.input_shape, arrays)
+    elif config is None or config["data"]["source"] == "arrays":
+        raise CnnjaxError("only cnnjax.write_report(data=...) can supply it for this model")
+    else:
+        shape = config["data"]["shape"] or config["model"]["input"]
+        collection = load_collection(DataConfig(**config["data"]), tuple(shape) if shape else None)
     if collection.fingerprint != model.origin["content"]:
         raise CnnjaxError("it has changed since the run")
     return collection
@@ -64,9 +69,7 @@ def portray(name: str, model: Model, config: dict | None, focus: Focus) -> Portr
     about_data: list[Picture | None] = []
     image, label, note = None, None, ""
     try:
-        if config is None:
-            raise CnnjaxError("a checkpoint does not say where it is")
-        data = _training_data(model, config)
+        data = _training_data(model, config, focus.arrays)
     except CnnjaxError as error:
         note = f"Some pictures need the training data, and are left out: {error}"
     else:

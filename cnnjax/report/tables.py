@@ -1,7 +1,8 @@
 """A sweep's trials as a DataFrame, and grouped over their seeds."""
 
 import contextlib
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -48,23 +49,40 @@ class Design:
     test: Estimate | None
     parameters: int
     multiply_adds: int
+    lost_seeds: int
+
+
+def _design_name(result: Result) -> str:
+    name = name_of({key: value for key, value in result.settings.items() if key != SEED})
+    return name or ("all seeds" if result.settings else result.name)
 
 
 def designs(results: list[Result]) -> list[Design]:
-    """Best first, by mean validation accuracy."""
+    """Best first, by mean validation accuracy.
+
+    A design that lost seeds to divergence or halving kept only its lucky ones, so it gets no
+    interval and comes after the others.
+    """
     groups: dict[str, list[Result]] = {}
     for result in ranked(results):
-        name = name_of({key: value for key, value in result.settings.items() if key != SEED})
-        groups.setdefault(name or ("all seeds" if result.settings else result.name), []).append(
-            result
-        )
+        groups.setdefault(_design_name(result), []).append(result)
+    unlucky = Counter(
+        _design_name(r) for r in results if r.outcome in (Outcome.DIVERGED, Outcome.DROPPED)
+    )
+
+    def estimate(values: list[float], lost: int) -> Estimate:
+        return replace(Estimate.of(values), margin=None) if lost else Estimate.of(values)
+
     found = []
     for name, seeds in groups.items():
         tests = [seed.test_accuracy for seed in seeds if seed.test_accuracy is not None]
-        val = Estimate.of([seed.metrics["best_val_accuracy"] for seed in seeds])
-        costs = (int(seeds[0].metrics[key]) for key in ("parameters", "multiply_adds"))
-        found.append(Design(name, val, Estimate.of(tests) if tests else None, *costs))
-    return sorted(found, key=lambda design: -design.val.mean)
+        val = estimate([seed.metrics["best_val_accuracy"] for seed in seeds], unlucky[name])
+        test = estimate(tests, unlucky[name]) if tests else None
+        parameters, multiply_adds = (
+            int(seeds[0].metrics[k]) for k in ("parameters", "multiply_adds")
+        )
+        found.append(Design(name, val, test, parameters, multiply_adds, unlucky[name]))
+    return sorted(found, key=lambda design: (design.lost_seeds, -design.val.mean))
 
 
 DESIGN_HEADERS = ("#", "design", "seeds", "val %", "test %", "parameters", "multiply-adds")
@@ -75,7 +93,7 @@ def design_rows(found: list[Design]) -> list[tuple[str, ...]]:
         (
             str(rank),
             d.name,
-            str(d.val.count),
+            f"{d.val.count} of {d.val.count + d.lost_seeds}" if d.lost_seeds else str(d.val.count),
             str(d.val),
             str(d.test or ""),
             f"{d.parameters:,}",

@@ -16,10 +16,12 @@ Claim = Result | bytes | None
 
 
 def join(hosts: HostsConfig) -> None:
-    if hosts.count == 1 or jax.distributed.is_initialized():
+    if hosts == HostsConfig() or jax.distributed.is_initialized():
         return
-    if hosts.coordinator is None or hosts.index >= hosts.count:
-        raise CnnjaxError("several hosts need hosts.coordinator=HOST:PORT and an index below count")
+    if hosts.coordinator is None or hosts.count == 1 or hosts.index >= hosts.count:
+        raise CnnjaxError(
+            "several hosts need hosts.coordinator=HOST:PORT, hosts.count and a hosts.index below it"
+        )
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     jax.distributed.initialize(
         hosts.coordinator,

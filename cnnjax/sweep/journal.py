@@ -58,6 +58,9 @@ class Journal:
         if self.stopping.is_set():
             raise Halt
 
+    def reserve(self, trials: list[Trial]) -> None:
+        """Before trials that will pause and go on: no other command may take one in between."""
+
     def claim(self, trial: Trial) -> Claim:
         return self.paused.pop(trial.key, None)
 
@@ -89,14 +92,18 @@ class TrackedJournal(Journal):
         self.next_save: dict[str, float] = {}
         self.warned_of_disk = False
 
+        answered = self.folder / "answered"
+
         def connect() -> "Writer":
             from cnnjax.tracking.writer import Writer
 
-            return Writer(location, tracking.experiment, plan, self.folder / "sweep.lock")
+            writer = Writer(location, tracking.experiment, plan, self.folder / "sweep.lock")
+            answered.touch()
+            return writer
 
         # A new store holds nothing, so training need not wait the seconds that creating it takes.
         nothing_stored = location.is_new
-        self.tracker = Tracker(location, connect, self.patience)
+        self.tracker = Tracker(location, connect, self.patience, answered.exists())
         keys = [] if nothing_stored or config.fresh else [trial.key for trial in trials]
         self.lookup = functools.cache(lambda: self._settled(keys) if keys else {})
         self.lookup_lock = threading.Lock()
@@ -111,6 +118,10 @@ class TrackedJournal(Journal):
             return self.tracker.call(lambda writer: writer.settled(keys))
         except CnnjaxError as error:
             raise Halt from error
+
+    def reserve(self, trials: list[Trial]) -> None:
+        for trial in sorted(trials, key=lambda trial: trial.key):
+            self._lock(trial)
 
     def claim(self, trial: Trial) -> Claim:
         with self.lookup_lock:
@@ -144,6 +155,8 @@ class TrackedJournal(Journal):
         return content
 
     def _lock(self, trial: Trial) -> None:
+        if trial.key in self.locks:
+            return
         lock = FileLock(self.folder / trial.key / "lock", thread_local=False)
         self._insist(lambda: (self.folder / trial.key).mkdir(exist_ok=True))
         for attempt in itertools.count():
@@ -213,12 +226,11 @@ class TrackedJournal(Journal):
     def pause(self, trial: Trial, learner: Learner) -> None:
         if learner.progress.history:
             self._insist(lambda: self._save(trial, learner))
-        self._release(trial, remove_files=False)
 
     def conclude(self, trial: Trial, result: Result, learner: Learner | None = None) -> None:
         weights = self.folder / trial.key / WEIGHTS
         if result.reused:
-            self.tracker.submit(lambda writer: writer.adopt(result))
+            self.tracker.submit(lambda writer: writer.adopt(result, trial.logged_config))
         elif learner and result.outcome is Outcome.FINISHED:
             self._insist(lambda: self._save(trial, learner))
             self._insist(lambda: learner.model().save(weights))
@@ -227,10 +239,20 @@ class TrackedJournal(Journal):
             self._publish(trial, result)
         self._release(trial, remove_files=result.outcome.settled)
 
+    def _abandoned(self, key: str) -> bool:
+        """Whether a trial was claimed from this folder by a command that has since died."""
+        if not (self.folder / key / "claimed").exists():
+            return False
+        try:
+            with FileLock(self.folder / key / "lock", blocking=False):
+                return True
+        except Timeout:
+            return False
+
     def close(self, outcome: Outcome) -> None:
         hurry = INTERRUPTED_SECONDS if outcome is Outcome.INTERRUPTED else None
         try:
-            self.tracker.call(lambda writer: writer.close(outcome), hurry)
+            self.tracker.call(lambda writer: writer.close(outcome, self._abandoned), hurry)
         except (CnnjaxError, TimeoutError) as error:
             if not hurry:
                 kept = f"\nWhat was trained is kept in {self.folder}; the same command delivers it."

@@ -19,7 +19,7 @@ from cnnjax.sweep import halving, hosts
 from cnnjax.sweep.cores import pin_thread
 from cnnjax.sweep.journal import INTERRUPTED_SECONDS, Halt, Journal, TrackedJournal
 from cnnjax.sweep.placement import Queues, plan_jobs
-from cnnjax.sweep.trials import WHOLE_SWEEP, Request, Trial, check, describe_faults
+from cnnjax.sweep.trials import WHOLE_SWEEP, Request, Trial, check, code_hash, describe_faults
 from cnnjax.sweep.worker import Worker
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import Outcome, Result, SweepPlan, short_keys
@@ -54,7 +54,7 @@ class Sweep:
         self.standing: dict[Trial, Result] = {}
         self.failure: BaseException | None = None
         self.journal = Journal()
-        self.thread = threading.Thread(target=self._run, name="cnnjax-sweep", daemon=True)
+        self.over = threading.Event()  # Thread.join forgets its thread after a Ctrl-C
 
     @property
     def tracked(self) -> bool:
@@ -68,7 +68,7 @@ class Sweep:
         factors = short_keys(list(planned[0].settings)).values()
         name = self.config.tracking.name or " × ".join(factors) or planned[0].name
         if self.part_of:
-            return SweepPlan(digest(self.part_of), name, [])
+            return SweepPlan(digest([self.part_of, code_hash()]), name, [])
         salt = uuid.uuid4().hex if self.config.fresh else ""
         members = sorted(self.futures), sorted(trial.name for trial in planned)
         halving_rule = self.config.halving.model_dump()
@@ -81,7 +81,7 @@ class Sweep:
             self.journal = TrackedJournal(self.config, self.location, self._plan(), self.trials)
         total = sum(trial.config.train.epochs for trial in self.trials)
         self.bar = tqdm(desc="Training", total=total, leave=False, disable=None, bar_format=BAR)
-        self.thread.start()
+        threading.Thread(target=self._run, name="cnnjax-sweep", daemon=True).start()
         return self
 
     def __exit__(
@@ -90,14 +90,14 @@ class Sweep:
         outcome = Outcome.INTERRUPTED
         try:
             if error is None:
-                self.thread.join()
+                self.over.wait()
             if error is None or isinstance(error, Exception):
                 good = any(r.outcome is Outcome.FINISHED for r in self.standing.values())
                 went_well = (good or self.part_of) and not (error or self.failure)
                 outcome = Outcome.FINISHED if went_well else Outcome.FAILED
         finally:
             self.journal.stopping.set()
-            self.thread.join(INTERRUPTED_SECONDS)
+            self.over.wait(INTERRUPTED_SECONDS)
             self.bar.close()
             self.journal.close(outcome)
         if self.failure and error is None:
@@ -133,6 +133,8 @@ class Sweep:
         contenders = self.trials
         rule = self.config.halving
         try:
+            if rule.after:
+                self.journal.reserve(contenders)
             for epoch in sorted(set(rule.after)):
                 self._round(contenders, epoch)
                 standing = {trial: self.standing[trial] for trial in contenders}
@@ -149,6 +151,7 @@ class Sweep:
         for future in self.futures.values():
             if not future.done():
                 future.set_exception(self.failure or Halt())
+        self.over.set()
 
     def _fail(self, error: BaseException) -> None:
         self.failure = self.failure or (error.__cause__ if isinstance(error, Halt) else error)

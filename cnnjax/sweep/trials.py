@@ -164,7 +164,9 @@ def check(requests: list[Request], root: Path, arrays: Any = None) -> list[Trial
         try:
             checked.append(trial(request))
         except CnnjaxError as error:
-            checked.append(Result(request.name, request.settings, Outcome.INVALID, str(error)))
+            checked.append(
+                Result(request.name, request.settings, Outcome.INVALID, redact(str(error)))
+            )
     return checked
 
 

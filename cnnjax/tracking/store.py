@@ -56,7 +56,10 @@ class Store:
         self.location = location
         if location.database and location.is_new:
             _create_database(location, location.database)
-        self.client = MlflowClient(location.uri)
+        try:
+            self.client = MlflowClient(location.uri)
+        except ImportError as error:  # the database's driver
+            raise store_error(location, error) from None
 
     def search(self, experiments: list[str], condition: str) -> list[Run]:
         """Newest first."""
@@ -96,7 +99,9 @@ class Store:
         """The trials of a sweep that have a run, without their history."""
         tag = records.MEMBER + sweep.run_id
         runs = self.search([sweep.experiment_id], f"tags.`{tag}` != ''")
-        return [as_result(run, json.loads(run.data.tags[tag])) for run in reversed(runs)]
+        # A fresh run, or one on changed data, takes the place of an older one with its settings.
+        newest = {run.data.tags[tag]: run for run in reversed(runs)}
+        return [as_result(run, json.loads(settings)) for settings, run in newest.items()]
 
     def with_curve(self, result: Result) -> Result:
         """`result` with its validation accuracy at each epoch."""

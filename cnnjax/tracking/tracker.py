@@ -24,9 +24,10 @@ class Tracker:
     """Runs tasks in order. A task that meets a passing fault is tried until it succeeds."""
 
     def __init__(
-        self, location: Location, connect: Callable[[], "Writer"], patience: float
+        self, location: Location, connect: Callable[[], "Writer"], patience: float, answered: bool
     ) -> None:
         self.location, self.connect, self.patience = location, connect, patience
+        self.answered = answered
         self.tasks: queue.SimpleQueue[tuple[Callable[[Writer], Any], Future] | None] = (
             queue.SimpleQueue()
         )
@@ -75,7 +76,8 @@ class Tracker:
                 return task(self.writer)
             except STORE_ERRORS as error:
                 fault = store_error(self.location, error)
-                limit = self.patience if self.writer else min(self.patience, FIRST_CONTACT_SECONDS)
+                known = self.answered or self.writer
+                limit = self.patience if known else min(self.patience, FIRST_CONTACT_SECONDS)
                 # One more try gets past a run that was deleted, or an experiment just created.
                 if waited > limit or (attempts and not is_transient(error)):
                     raise fault from None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -117,11 +118,12 @@ class Writer:
         """Keep a trial's earlier runs, but never reuse or resume them."""
         for run in self._find(records.TRIAL_KEY, key):
             if run.info.status == "RUNNING":
-                self._end(run.info.run_id, Outcome.INTERRUPTED, "replaced by a fresh run")
+                self._abandon(run, "replaced by a fresh run")
             self.client.delete_tag(run.info.run_id, records.TRIAL_KEY)
 
-    def adopt(self, result: Result) -> None:
-        """Count an earlier run in this sweep too."""
+    def adopt(self, result: Result, config: dict[str, Any]) -> None:
+        """Count an earlier run in this sweep too. Its data may have moved since."""
+        self._attach_config(str(result.run_id), config)
         self._join(self.client.get_run(str(result.run_id)), result)
 
     def _membership(self, result: Result) -> dict[str, str]:
@@ -134,11 +136,8 @@ class Writer:
         tags = self._membership(result)
         if run.info.run_name != run.data.tags.get(records.NAME):  # the user renamed it
             del tags[RUN_NAME], tags[records.NAME]
-        earlier = run.data.tags[PARENT]
-        if earlier != self.sweep_id and run.info.status == "RUNNING":
-            # We hold the trial's lock, so the command that left it running is dead.
-            for parent in self.store.search([self.experiment], f"run_id = '{earlier}'"):
-                self.client.set_terminated(parent.info.run_id, "KILLED")
+        if run.info.status == "RUNNING":  # we hold its lock, so its command is dead
+            self._end_parent(run)
         self._write(run.info.run_id, tags=tags)
 
     def _open_run(self, update: Update) -> OpenRun:
@@ -160,9 +159,12 @@ class Writer:
         for start in range(0, len(params), MOST_PARAMS):
             self.client.log_batch(run_id, params=params[start : start + MOST_PARAMS])
         self._write(run_id, tags=tags | {records.OUTCOME: Outcome.RUNNING, records.REASON: ""})
-        text = yaml.safe_dump(update.config, sort_keys=False, allow_unicode=True)
-        self.store.attach(run_id, records.CONFIG, text.encode())
+        self._attach_config(run_id, update.config)
         return OpenRun(run_id, logged)
+
+    def _attach_config(self, run_id: str, config: dict[str, Any]) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        self.store.attach(run_id, records.CONFIG, text.encode())
 
     def apply(self, update: Update) -> str:
         """Bring a trial's run up to date, and return its id."""
@@ -195,8 +197,27 @@ class Writer:
     def _write(self, run_id: str, tags: dict[str, str]) -> None:
         self.client.log_batch(run_id, tags=[RunTag(key, str(value)) for key, value in tags.items()])
 
-    def close(self, outcome: Outcome) -> None:
+    def _abandon(self, run: Run, reason: str) -> None:
+        self._end_parent(run)
+        self._end(run.info.run_id, Outcome.INTERRUPTED, reason)
+
+    def _end_parent(self, run: Run) -> None:
+        if (parent := run.data.tags[PARENT]) != self.sweep_id:
+            condition = f"run_id = '{parent}' AND status = 'RUNNING'"
+            for sweep in self.store.search([self.experiment], condition):
+                self.client.set_terminated(sweep.info.run_id, "KILLED")
+
+    def close(self, outcome: Outcome, is_abandoned: Callable[[str], bool]) -> None:
+        """End this sweep, its open runs, and any runs that a killed command left behind."""
+        reason = "run the same command to carry on"
         for key, run in list(self.open.items()):
-            self._end(run.run_id, Outcome.INTERRUPTED, "run the same command to carry on")
+            self._end(run.run_id, Outcome.INTERRUPTED, reason)
             del self.open[key]
+        running = f"status = 'RUNNING' AND tags.`{records.TRIAL_KEY}` != ''"
+        for other in self.store.search([self.experiment], running):
+            # It may have ended, and been unlocked, since the search.
+            if is_abandoned(other.data.tags[records.TRIAL_KEY]):
+                other = self.client.get_run(other.info.run_id)
+                if other.info.status == "RUNNING":
+                    self._abandon(other, reason)
         self.client.set_terminated(self.sweep_id, STATUS[outcome])

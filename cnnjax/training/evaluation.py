@@ -60,9 +60,15 @@ class Evaluation:
 
 
 def evaluate(
-    model: Model | Ensemble, load: Callable[[Shape], Collection], part: str | None = None
+    model: Model | Ensemble,
+    load: Callable[[Shape], Collection],
+    part: str | None = None,
+    own_data: bool = False,
 ) -> Evaluation:
-    """On `part`, or else on the test images, or else on all. `load` gives the data at a shape."""
+    """On `part`, or else on the test images, or else on all. `load` gives the data at a shape.
+
+    `own_data` says that this is where the training data was, whatever is there now.
+    """
     models = model.models if isinstance(model, Ensemble) else [model]
     collections = {shape: load(shape) for shape in {own.network.input_shape for own in models}}
     collection = collections[models[0].network.input_shape]
@@ -79,6 +85,11 @@ def evaluate(
             name: functools.reduce(np.intersect1d, [getattr(data, name) for data in held])
             for name in SPLITS
         }
+    elif own_data and (part or "test") not in (*parts, "all"):
+        raise CnnjaxError(
+            "the data has changed since this run, so its held-out images are unknown: name other "
+            "data, or use --split all to score the training images too"
+        )
     parts["all"] = np.arange(len(collection.labels))
     part = part or ("test" if "test" in parts else "all")
     check_choice("split", part, parts)

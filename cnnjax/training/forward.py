@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from cnnjax.lowerings import Step
 from cnnjax.network import Network, Params, trace
 from cnnjax.training.augment import views
 
+Batch = dict[str, Any]
+"""For each example: its `index` and `label` and, in training, its `weight` and random draws."""
 LEAST_CHUNK = 2
 CACHE_BYTES = 6_500_000
 """The CPU lowering is fastest when a chunk's largest array is about this size."""

@@ -16,10 +16,10 @@ from cnnjax.layers import Conv
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params, initial_params, trained
 from cnnjax.training import augment, checkpoint
-from cnnjax.training.forward import Forward, Scaling
+from cnnjax.training.forward import Batch, Forward, Scaling
 from cnnjax.training.model import Model
 from cnnjax.training.optimizers import Method
-from cnnjax.training.step import Batch, Numbers, Recipe, State
+from cnnjax.training.step import Numbers, Recipe, State
 
 DIVERGED_LOSS = 1e4
 Epoch = dict[str, float]

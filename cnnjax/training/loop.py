@@ -91,6 +91,7 @@ class Group:
         labels = self.data.labels[self.data.val]
         while advancing := [learner for learner in self.learners if active(learner)]:
             losses, seconds = self.run_steps(on_steps)
+            seconds /= len(self.learners)  # an equal share: one program's parts cannot be timed
             scores = self.scorer.score(
                 [state.params for state in self.states], self.data.val, labels
             )

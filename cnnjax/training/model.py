@@ -1,7 +1,7 @@
 """A trained network with all that using it takes: weights, class names and preprocessing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from cnnjax.config import AugmentConfig
-from cnnjax.data import as_images
+from cnnjax.data import as_images, image_blocks
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import write_atomically
+from cnnjax.geometry import Shape
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params
 from cnnjax.training import checkpoint
@@ -20,6 +21,7 @@ from cnnjax.training.feed import Feed
 from cnnjax.training.forward import Forward, Scaling
 from cnnjax.training.scoring import Scorer
 
+PORTION_BYTES = 128 << 20
 VIEW_FIELDS = {"test_flip", "test_shift", "fill"}
 
 
@@ -41,8 +43,7 @@ class Model:
 
     def probabilities(self, images: Any) -> np.ndarray:
         """(N, classes), for image files or arrays, which are prepared as in training."""
-        pixels = as_images(images, self.network.input_shape)
-        return self.probabilities_at(pixels, np.arange(len(pixels)))
+        return Ensemble([self]).probabilities(images)
 
     def probabilities_at(self, pixels: np.ndarray, index: np.ndarray) -> np.ndarray:
         """For `pixels[index]`, uint8 of the network's shape, read a block at a time."""
@@ -94,6 +95,18 @@ class Model:
             raise CnnjaxError(f"{path}: {error}. {hint}") from None
 
 
+def _portions(blocks: Iterator[np.ndarray], shape: Shape) -> Iterator[np.ndarray]:
+    """The images in a few large arrays, so that any number of files fits in memory."""
+    nothing = np.zeros((0, *shape), np.uint8)
+    held, size = [nothing], 0
+    for block in blocks:
+        held.append(block)
+        if (size := size + block.nbytes) > PORTION_BYTES:
+            yield np.concatenate(held)
+            held, size = [nothing], 0
+    yield np.concatenate(held)
+
+
 @dataclass(frozen=True, eq=False)
 class Ensemble:
     """Models that vote by averaging their probabilities."""
@@ -109,9 +122,18 @@ class Ensemble:
         return self.models[0].classes
 
     def probabilities(self, images: Any) -> np.ndarray:
-        shapes = {model.network.input_shape for model in self.models}
-        pixels = {shape: as_images(images, shape) for shape in shapes}
-        return np.mean([m.probabilities(pixels[m.network.input_shape]) for m in self.models], 0)
+        total: Any = 0.0
+        for shape in dict.fromkeys(model.network.input_shape for model in self.models):
+            alike = [model for model in self.models if model.network.input_shape == shape]
+            total += np.concatenate(
+                [
+                    np.sum(
+                        [model.probabilities_at(part, np.arange(len(part))) for model in alike], 0
+                    )
+                    for part in _portions(image_blocks(images, shape), shape)
+                ]
+            )
+        return np.asarray(total) / len(self.models)
 
     def predict(self, images: Any) -> list[str]:
         return [self.classes[best] for best in self.probabilities(images).argmax(1)]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 
 from cnnjax.training.forward import Forward
 from cnnjax.training.runtime import compiler_options
-from cnnjax.training.step import Recipe
+
+if TYPE_CHECKING:  # prediction has no use for optax, which is slow to import
+    from cnnjax.training.step import Recipe
 
 Devices = tuple[Any, ...]
 AXIS = "examples"
@@ -72,7 +74,7 @@ def _jit(function: Callable, spread: Devices, brief: bool, specs: tuple, **optio
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def training_program(recipes: tuple[Recipe, ...], spread: Devices, brief: bool) -> Any:
+def training_program(recipes: tuple["Recipe", ...], spread: Devices, brief: bool) -> Any:
     """(states, numbers, batches, images, count) -> a (state, summed loss) for each trial.
 
     Each trial's batches have the shape (steps, examples). Only the first `count` steps are taken;
@@ -83,7 +85,9 @@ def training_program(recipes: tuple[Recipe, ...], spread: Devices, brief: bool) 
     def train(states: tuple, numbers: tuple, batches: tuple, images: Array, count: Any) -> tuple:
         stacks = _stack_alike(recipes, states, (jnp.float32(0),) * len(recipes), numbers, batches)
 
-        def advance(recipe: Recipe, step: Any, state: Any, total: Any, own: Any, rows: Any) -> Any:
+        def advance(
+            recipe: "Recipe", step: Any, state: Any, total: Any, own: Any, rows: Any
+        ) -> Any:
             batch = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, step, keepdims=False), rows)
             state, loss = recipe.step(axis, images, state, own, batch)
             return state, total + loss

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import warnings
 from typing import Any
 
 import jax
@@ -56,6 +57,8 @@ def prepare(cpu_devices: int | None = None) -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        # An entry may be half written, by another thread or before a kill. JAX then compiles afresh.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 def accepted(options: dict[str, Any]) -> dict[str, Any]:

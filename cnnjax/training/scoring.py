@@ -9,10 +9,9 @@ import numpy as np
 
 from cnnjax.network import Params
 from cnnjax.training.feed import Feed
-from cnnjax.training.forward import Forward, Scaling
+from cnnjax.training.forward import Batch, Forward, Scaling
 from cnnjax.training.programs import BY_EXAMPLE, put, scoring_program, spread
 from cnnjax.training.runtime import BRIEF_MULTIPLY_ADDS
-from cnnjax.training.step import Batch
 
 BLOCK_SCRATCH_BYTES = 64 << 20
 MOST_EXAMPLES = 512
@@ -35,7 +34,7 @@ class Scorer:
         brief = examples * sum(f.multiply_adds for f in forwards) < BRIEF_MULTIPLY_ADDS
         self.program = scoring_program(tuple(forwards), spread(feed.devices), brief)
         roomy = 1 if jax.default_backend() == "cpu" else 8
-        fitting = roomy * BLOCK_SCRATCH_BYTES // max(forward.scratch_bytes for forward in forwards)
+        fitting = roomy * BLOCK_SCRATCH_BYTES // sum(forward.scratch_bytes for forward in forwards)
         share = min(roomy * MOST_EXAMPLES, fitting, 2 * math.ceil(examples / len(feed.devices)) - 1)
         self.block = len(feed.devices) << (max(share, 1).bit_length() - 1)
 

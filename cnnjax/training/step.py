@@ -13,11 +13,8 @@ from cnnjax.layers import Mode
 from cnnjax.losses import LOSSES
 from cnnjax.network import Params, Trace, merge, trace, trained
 from cnnjax.training.augment import augment
-from cnnjax.training.forward import Forward, Scaling
+from cnnjax.training.forward import Batch, Forward, Scaling
 from cnnjax.training.optimizers import Method
-
-Batch = dict[str, Any]
-"""For each example: its `index`, `label` and `weight`, and any random draws."""
 
 
 class State(NamedTuple):

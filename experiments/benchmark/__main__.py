@@ -13,6 +13,7 @@ PARTS = {
     "shapes": (training.shapes, None),
     "grid": (training.grid, "mnist"),
     "halving": (training.halving, "mnist"),
+    "record": (training.record, "mnist"),
     "memory": (training.memory, None),
     "startup": (training.startup, None),
     "loading": (data.loading, "images"),

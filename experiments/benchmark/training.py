@@ -5,10 +5,13 @@ import itertools
 import os
 import re
 import shutil
+import tempfile
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from cnnjax.api import results
 from cnnjax.architecture import build_network
 from cnnjax.config import compose, validate
 from cnnjax.summary import summarize
@@ -123,6 +126,30 @@ def halving(options: Namespace) -> None:
 
     halved = functools.partial(sweep, "halving.after=[1,3]", "halving.keep=0.3")
     compare("the grid, 10 epochs", {"with halving": halved, "in full": sweep}, options.rounds)
+
+
+def record(options: Namespace) -> None:
+    """`mnist_fast` against the recipe of tuomaso/train_mnist_fast, in time spent on steps."""
+    recipe = {"channels": [24, 32], "hidden": [256], "model.layers.conv2.window": 3}
+    work = workload(DIGITS, 256, recipe) | {
+        "mnist": str(options.mnist),
+        "lr": 0.01,
+        "betas": [0.7, 0.9],
+    }
+
+    def ours() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            cnnjax(
+                "train", "experiment=mnist_fast", *_on_mnist(options), "seed=0", folder=Path(folder)
+            )
+            return float(results(uri=f"{folder}/mlflow.db")["train_seconds"][0])
+
+    def peer() -> float:
+        seconds, accuracy = torch_side("one_cycle_epoch", work).value
+        print(f"  PyTorch reached {accuracy:.2%}")
+        return seconds
+
+    compare("training to 99%", {"cnnjax": ours, "PyTorch": peer}, options.rounds)
 
 
 def memory(options: Namespace) -> None:

@@ -46,7 +46,10 @@ def test_impossible_trials_are_all_named_first_and_the_rest_are_ordinary_hydra_j
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["model.pool=mox"], "unknown pool 'mox'; did you mean 'max'?"),
+        (
+            ["model.pool=mox", "model.name=${data.source}"],
+            "unknown pool 'mox'; did you mean 'max'?",
+        ),
         (
             ["-m", "seed=0,1", "model.stride=0"],
             "conv1: stride must be a whole number of at least 1",

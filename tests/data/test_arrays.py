@@ -62,6 +62,7 @@ def test_flat_rows_and_resizing():
     ("members", "message"),
     [
         ({"x": IMAGES / 128 - 1, "y": LABELS}, "black and white are unclear"),
+        ({"x": IMAGES % 2, "y": LABELS}, "only the integers 0 and 1"),
         ({"x": IMAGES * np.nan, "y": LABELS}, "from nan"),
         ({"x": IMAGES.reshape(6, -1), "y": LABELS}, "flat rows need data.shape"),
         ({"x": IMAGES, "y": LABELS[:5]}, "6 images but 5 labels"),
@@ -164,3 +165,17 @@ def test_a_rare_class_always_keeps_a_training_image():
     data = split(npz(x=IMAGES, y=np.array([0, 0, 0, 1, 1, 2])), DataConfig())
     assert sorted(data.labels[data.train]) == [0, 1, 2]
     assert len(data.val) > 0
+
+
+def test_the_last_images_are_held_out_only_if_that_leaves_every_class():
+    last = DataConfig(split="last", val_fraction=0.2, test_fraction=0.2)
+    data = split(npz(x=IMAGES, y=LABELS), last)
+    assert (data.val.tolist(), data.test.tolist()) == ([4], [5])
+    with pytest.raises(CnnjaxError, match="whole classes"):
+        split(npz(x=IMAGES, y=np.sort(LABELS)), last)
+
+
+def test_a_gap_in_string_labels_is_no_class():
+    labels = np.array(["a", "b", np.nan, "a", None, "b"], object)
+    with pytest.raises(CnnjaxError, match="missing values, first at image 2"):
+        load_collection(DataConfig(source="arrays"), None, (IMAGES, labels))

@@ -1,8 +1,10 @@
 """A file gives the picture that a viewer shows."""
 
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from cnnjax.data import as_images
 from cnnjax.data.decoding import guess_shape
@@ -40,6 +42,8 @@ def test_colour_modes(mode, suffix, channels):
         (GREYS.astype("u2") * 257, "a.tif"),
         ((GREYS.astype("u2") * 257).astype(">u2"), "a.tif"),
         (GREYS.astype("i4") * 257, "a.tif"),
+        (GREYS.astype("u2") * 257, "a.pgm"),
+        (np.where(GREYS == 255, 1.02, GREYS / 255).astype("f4"), "a.tif"),
         (GREYS.astype("f4") / 255, "a.tif"),
     ],
 )
@@ -85,3 +89,20 @@ def test_the_fast_jpeg_path_equals_pillow(options):
     got = read(Image.fromarray(noise), "a.jpg", noise.shape, **options)
     with Image.open("a.jpg") as image:
         assert (got == np.array(image)).all()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_equals_pillows(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(np.arange(9, dtype="u1").reshape(3, 3)).save("a.png", exif=exif)
+    with Image.open("a.png") as image:
+        want = np.array(ImageOps.exif_transpose(image))
+    assert (as_images("a.png", (3, 3, 1))[0, ..., 0] == want).all()
+
+
+def test_a_mistyped_exif_tag_does_no_harm():
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    got = read(Image.fromarray(GREYS), "a.jpg", (4, 2, 1), exif=exif, quality=100)
+    assert np.abs(got[..., 0] - GREYS.T).max() <= 2

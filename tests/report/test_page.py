@@ -71,6 +71,8 @@ def test_a_checkpoint_is_pictured_with_a_chosen_image(shell):
     page = Path("report.html").read_text()
     assert "Activation and δ maps" in page
     assert "need the training data" in page
+    cj.write_report(run="dense.safetensors", data=bars())
+    assert "Confusion matrix" in Path("report.html").read_text()
 
 
 def test_the_delta_map_at_the_pixels_is_the_gradient_of_the_loss():

@@ -86,3 +86,9 @@ def test_dropped_trials_are_compared_where_all_still_ran():
 
 def test_the_pareto_front():
     assert pareto_front([5, 1, 3, 3, 9], [0.9, 0.5, 0.4, 0.7, 0.9]) == [1, 3, 0]
+
+
+def test_a_design_does_not_win_on_its_one_lucky_seed():
+    results = [trial(0.99, lr=1, seed=0), trial(0, Outcome.DIVERGED, lr=1, seed=1)]
+    results += [trial(0.9 + 0.01 * seed, lr=0.1, seed=seed) for seed in range(2)]
+    assert [row[1:3] for row in Findings.of(results).rows] == [("lr=0.1", "2"), ("lr=1", "1 of 2")]

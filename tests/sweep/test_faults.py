@@ -159,3 +159,25 @@ for block in decoding.decode_files(["a.png"] * 10**6, (4, 4, 1)):
     assert read_until(process, "block", 4)
     assert psutil.Process(process.pid).children() or os.cpu_count() == 1
     stop(process, signal.SIGKILL)
+
+
+@pytest.mark.slow
+def test_a_closed_pipe_costs_no_training_and_a_killed_commands_runs_are_ended(undisturbed):
+    killed = start(*SWEEP, "optimizer.lr=0.001", "train.epochs=9999")
+    assert read_until(killed, "train_loss", 600)
+    stop(killed, signal.SIGKILL)
+    assert "RUNNING" in Runs().statuses()
+    process = start(*SWEEP)
+    assert read_until(process, "train_loss")
+    process.stdout.close()
+    process.wait(200)
+    runs = Runs()
+    assert runs.statuses().count("FINISHED") == 4
+    assert "RUNNING" not in [run.info.status for run in runs.all]
+
+
+@pytest.mark.slow
+def test_submitit_jobs_die_with_their_command():
+    process = start(*SWEEP, "hydra/launcher=submitit_local", "train.epochs=9999", "seed=0")
+    wait_until(lambda: len(list(Path(".cnnjax").rglob("checkpoint.safetensors"))) == 2)
+    stop(process, signal.SIGKILL)

@@ -14,7 +14,7 @@ from cnnjax.sweep import journal, placement, trials
 from cnnjax.tracking.location import Location, redact
 from cnnjax.tracking.store import Store
 from cnnjax.training.loop import Group
-from tests.helpers import TINY, Runs, assert_close, bars
+from tests.helpers import TINY, Runs, assert_close, bars, save_bars
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +81,7 @@ def test_a_run_is_reused_only_if_config_data_and_code_are_the_same(monkeypatch):
         False,
     ]
     assert [reused(fresh=True), reused()] == [False, True]
+    assert len(cj.results()) == 1
     runs = Runs()
     runs.client.delete_run(runs.trials[0].info.run_id)
     assert not reused()
@@ -190,3 +191,14 @@ def test_a_folder_with_an_awkward_name(monkeypatch):
     result = sweep({})["one_conv"]
     assert (folder / "mlflow.db").is_file()
     assert_close(cj.load("best").params, result.model.params, 0)
+
+
+def test_data_that_moves_is_followed_and_data_that_changes_is_not_scored_as_held_out(shell):
+    save_bars()
+    cj.train("npz", path="bars.npz", **TINY)
+    Path("bars.npz").rename("moved.npz")
+    assert cj.train("npz", path="moved.npz", **TINY).reused
+    assert "on 24 images (test)" in shell("evaluate", "best").stdout
+    save_bars(count=241)
+    Path("bars.npz").replace("moved.npz")
+    assert "the data has changed" in shell("evaluate", "best").stderr

@@ -78,12 +78,14 @@ def test_submitit_logs_to_one_server(reference):
         assert_one_sweep_like(reference, Runs(uri))
 
 
-def test_optuna_drives_the_search_by_validation_accuracy():
+@pytest.mark.parametrize("launcher", ["cnnjax", "basic"])
+def test_optuna_drives_the_search_by_validation_accuracy(launcher):
     search = [
         "hydra/sweeper=optuna",
         "hydra.sweeper.direction=maximize",
         "hydra.sweeper.n_trials=4",
     ]
+    search.append(f"hydra/launcher={launcher}")
     cnnjax(
         *TRAIN, "-m", *search, "optimizer.lr=tag(log,interval(0.001,0.3))", "hydra.sweep.dir=search"
     )

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 
 import cnnjax as cj
 from tests.helpers import assert_close, bars, train
@@ -32,7 +33,7 @@ def test_saving_and_loading_changes_nothing(trained):
     assert [path.name for path in Path().iterdir()] == ["model.safetensors"]
 
 
-def test_every_form_of_an_image_gives_the_same_answer(trained):
+def test_every_form_of_an_image_gives_the_same_answer(trained, monkeypatch):
     images, model = bars(4)[0], trained.model
     want = model.probabilities(images)
     for form in (
@@ -44,7 +45,12 @@ def test_every_form_of_an_image_gives_the_same_answer(trained):
     ):
         assert_close(model.probabilities(form), want)
     assert_close(model.probabilities(images[2]), want[2:3])
+    assert_close(model.probabilities([Image.fromarray(i).quantize() for i in images]), want, 1e-3)
+    monkeypatch.setattr("cnnjax.training.model.PORTION_BYTES", 150)
+    assert_close(model.probabilities([Image.fromarray(image) for image in images]), want)
     assert model.predict([]) == []
+    with pytest.raises(cj.CnnjaxError, match="has the shape"):
+        model.predict(np.zeros((5, 101)))
 
 
 @pytest.mark.parametrize(
