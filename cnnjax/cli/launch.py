@@ -115,9 +115,8 @@ def run_one_job(config: DictConfig) -> float:
             die_with(command.pid)
         if config.halving.after:
             raise CnnjaxError("halving compares trials, so it needs hydra/launcher=cnnjax")
-    with Sweep(
-        [_request(config, _raw(hydra_config, "overrides.task"), swept)], root, part_of
-    ) as sweep:
+    request = _request(config, _raw(hydra_config, "overrides.task"), swept)
+    with Sweep([request], root, part_of) as sweep:
         result = sweep.result(0)
     _print_outcome(sweep)
     if result.outcome is Outcome.INVALID and not part_of:
@@ -159,9 +158,8 @@ class Batches:
             HydraConfig.instance().cfg = cast(Any, config)  # for ${hydra:...} in the job's values
             requests.append(_request(config, overrides, swept))
         whole = is_grid and not master.sweeper.max_batch_size
-        sweep = Sweep(
-            requests, root, None if whole else Command.current().identity(self.config.fresh)
-        )
+        part_of = None if whole else Command.current().identity(self.config.fresh)
+        sweep = Sweep(requests, root, part_of)
         if not sweep.trials and whole:
             raise CnnjaxError(describe_faults(sweep.results()))
         with sweep:

@@ -54,7 +54,7 @@ class Pool(Sliding, Layer):
         if self.kind == "max":
             return {}, self._to_first_maximum(x, delta)
         if self.kind == "l2":
-            return {}, x * self._copy_back(x, jnp.where(y == 0, 0, delta / y))
+            return {}, x * self._copy_back(x, delta / jnp.where(y == 0, jnp.inf, y))
         return {}, self._copy_back(x, delta * self._shares(x) if self.kind == "avg" else delta)
 
     def reduce(self, x: Array, largest: bool = False) -> Array:

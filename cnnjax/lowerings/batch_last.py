@@ -46,7 +46,16 @@ def _send_back(parts: list[Array], span: Span) -> Array:
 
 def _expand(x: Array, span: Span, inner: int) -> Array:
     """Stack the taps of the axis that has `inner` elements after it."""
-    return hold(jnp.stack(_taps(x.reshape(-1, span.length, inner), span)))
+    x = x.reshape(-1, span.length, inner)
+    if span.stride == 1:
+        return hold(jnp.stack(_taps(x, span)))
+    # A loop is as fast as a stack here, and stays so with the code generator that compiles sooner.
+    padded, extent = pad_axis(x, 1, span.before, span.after), span.reach - span.size + 1
+
+    def tap(start: Array) -> Array:
+        return lax.dynamic_slice_in_dim(padded, start, extent, 1)[:, :: span.stride]
+
+    return lax.map(tap, jnp.arange(span.size))
 
 
 def _contract(x: Array, span: Span, inner: int) -> Array:

@@ -14,6 +14,7 @@ from cnnjax.layers import Conv, Mode
 from cnnjax.layers.linear import Product
 from cnnjax.losses import LOSSES
 from cnnjax.lowerings import Step
+from cnnjax.lowerings.batch_last import Flattened, Tiles
 from cnnjax.network import Network, Params, trace
 from cnnjax.training.augment import views
 
@@ -87,6 +88,13 @@ class Forward:
     @property
     def multiply_adds(self) -> int:
         return max(1, sum(layer.multiply_adds(shape) for _, layer, shape in self.network))
+
+    def is_brief(self, examples: int) -> bool:
+        """Whether compiling sooner is worth a slower program, for this many examples in all."""
+        cores = {type(step.layer.core) for step in self.steps if isinstance(step.layer, Product)}
+        # The quicker compiler costs these two forms a tenth of their speed, and the others half.
+        limit = 1.5e11 if cores == {Tiles, Flattened} else 2.5e10
+        return examples * self.multiply_adds < limit
 
     @property
     def chunk(self) -> int | None:

@@ -11,7 +11,6 @@ import numpy as np
 from cnnjax.training.feed import Feed
 from cnnjax.training.learner import Learner
 from cnnjax.training.programs import BY_STEP_AND_EXAMPLE, Devices, put, spread, training_program
-from cnnjax.training.runtime import BRIEF_MULTIPLY_ADDS
 from cnnjax.training.scoring import Scorer
 
 CPU_MULTIPLY_ADDS_PER_CALL = 10**10
@@ -30,8 +29,7 @@ class Group:
         scalings = [own.scaling for own in numbers]
         epochs = max(learner.config.train.epochs for learner in learners)
         self.scorer = Scorer(self.forwards, scalings, self.feed, len(self.data.val) * epochs)
-        work = sum(own.examples * own.recipe.forward.multiply_adds for own in learners)
-        self.brief = work * epochs < BRIEF_MULTIPLY_ADDS
+        self.brief = all(own.recipe.forward.is_brief(own.examples * epochs) for own in learners)
         self.numbers = put(numbers, devices)
         self.states: Any = None
         self.program: Any = None

@@ -33,7 +33,6 @@ COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
 }
 # Where JAX still has its older code generator, that compiles in under half the time.
 BRIEF_OPTIONS = {"cpu": {"xla_cpu_use_fusion_emitters": False}}
-BRIEF_MULTIPLY_ADDS = 4e10
 MOST_CPU_DEVICES = 64
 
 
@@ -57,7 +56,7 @@ def prepare(cpu_devices: int | None = None) -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-        # An entry may be half written, by another thread or before a kill. JAX then compiles afresh.
+        # Another thread, or a kill, may leave an entry half written. JAX then compiles afresh.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 

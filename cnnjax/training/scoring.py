@@ -11,7 +11,6 @@ from cnnjax.network import Params
 from cnnjax.training.feed import Feed
 from cnnjax.training.forward import Batch, Forward, Scaling
 from cnnjax.training.programs import BY_EXAMPLE, put, scoring_program, spread
-from cnnjax.training.runtime import BRIEF_MULTIPLY_ADDS
 
 BLOCK_SCRATCH_BYTES = 64 << 20
 MOST_EXAMPLES = 512
@@ -31,7 +30,7 @@ class Scorer:
     ) -> None:
         """`examples` is about how many will be scored in all, which decides what to compile."""
         self.feed, self.scalings = feed, put(tuple(scalings), feed.devices)
-        brief = examples * sum(f.multiply_adds for f in forwards) < BRIEF_MULTIPLY_ADDS
+        brief = all(forward.is_brief(examples) for forward in forwards)
         self.program = scoring_program(tuple(forwards), spread(feed.devices), brief)
         roomy = 1 if jax.default_backend() == "cpu" else 8
         fitting = roomy * BLOCK_SCRATCH_BYTES // sum(forward.scratch_bytes for forward in forwards)
