@@ -23,6 +23,7 @@ from cnnjax.processes import die_with
 from cnnjax.sweep.runner import Sweep
 from cnnjax.sweep.table import percent, trial_table
 from cnnjax.sweep.trials import Request, describe_faults
+from cnnjax.tracking.models import prepare_best
 from cnnjax.tracking.records import CURVES, Outcome, Result
 from cnnjax.training import runtime
 
@@ -101,6 +102,7 @@ def _print_outcome(sweep: Sweep) -> None:
         named = sweep.config.tracking.uri
         where = " " + shlex.quote(f"tracking.uri={sweep.location}") if named else ""
         print(f"Dashboard: cnnjax ui{where}\nReport:    cnnjax report{where}")
+        prepare_best(sweep.location)
 
 
 def run_one_job(config: DictConfig) -> float:

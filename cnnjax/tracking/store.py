@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import yaml
 from filelock import FileLock
@@ -150,6 +152,10 @@ class Store:
     def artifact(self, run_id: str, name: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             yield Path(self.client.download_artifacts(run_id, name, folder))
+
+    def local_artifact(self, run_id: str, name: str) -> Path | None:
+        address = urlparse(self.client.get_run(run_id).info.artifact_uri)
+        return Path(url2pathname(address.path), name) if address.scheme == "file" else None
 
     def run_name(self, run_id: str) -> str:
         return self.client.get_run(run_id).info.run_name

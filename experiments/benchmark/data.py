@@ -102,10 +102,11 @@ def predict(options: Namespace) -> None:
             folder=folder,
         )
         checkpoint = str(next(folder.rglob("artifacts/model.safetensors")))
+        store = f"tracking.uri={folder}/mlflow.db"
         sides = {
             "from a checkpoint": lambda: cnnjax("predict", checkpoint, test).seconds,
             "PyTorch": lambda: torch_side("predict", work).seconds,
-            "from `best`": lambda: cnnjax("predict", "best", test, folder=folder).seconds,
+            "from `best`": lambda: cnnjax("predict", "best", test, store).seconds,
         }
         compare("predict on the test folder", sides, options.rounds)
 

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cnnjax.api import results
 from cnnjax.architecture import build_network
 from cnnjax.config import compose, validate
 from cnnjax.summary import summarize
@@ -138,11 +137,12 @@ def record(options: Namespace) -> None:
     }
 
     def ours() -> float:
+        # Like the peer, without logging: MLflow would start up during so short a run.
+        command = ["train", "experiment=mnist_fast", "seed=0", "tracking.enabled=false"]
         with tempfile.TemporaryDirectory() as folder:
-            cnnjax(
-                "train", "experiment=mnist_fast", *_on_mnist(options), "seed=0", folder=Path(folder)
-            )
-            return float(results(uri=f"{folder}/mlflow.db")["train_seconds"][0])
+            cnnjax(*command, *_on_mnist(options), folder=Path(folder))
+            log = next(Path(folder).rglob("train.log")).read_text()
+        return float(re.findall(r"'train_seconds': ([\d.]+)", log)[0])
 
     def peer() -> float:
         seconds, accuracy = torch_side("one_cycle_epoch", work).value

@@ -12,6 +12,7 @@ import cnnjax as cj
 from cnnjax.config import compose
 from cnnjax.sweep import journal, placement, trials
 from cnnjax.tracking.location import Location, redact
+from cnnjax.tracking.models import prepare_best
 from cnnjax.tracking.store import Store
 from cnnjax.training.loop import Group
 from tests.helpers import TINY, Runs, assert_close, bars, save_bars
@@ -202,3 +203,14 @@ def test_data_that_moves_is_followed_and_data_that_changes_is_not_scored_as_held
     save_bars(count=241)
     Path("bars.npz").replace("moved.npz")
     assert "the data has changed" in shell("evaluate", "best").stderr
+
+
+def test_best_is_remembered_only_until_the_store_changes(monkeypatch):
+    first, second = sweep({"seed": [0, 1]}).values()
+    prepare_best(Location.of())
+    with monkeypatch.context() as patch:
+        patch.delattr("cnnjax.tracking.store.reading")
+        remembered = cj.load("best")
+    assert_close(remembered.params, first.model.params, 0)
+    Runs().client.delete_run(first.run_id)
+    assert_close(cj.load("best").params, second.model.params, 0)
