@@ -6,42 +6,29 @@ A trial is locked from the moment it is claimed until MLflow holds its outcome.
 import dataclasses
 import functools
 import importlib.metadata
-import itertools
-import logging
 import platform
 import threading
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jax
-from filelock import FileLock, Timeout
 
 from cnnjax.config import Config
 from cnnjax.errors import CnnjaxError
-from cnnjax.files import digest, write_atomically
+from cnnjax.files import digest
 from cnnjax.sweep.hosts import Claim
 from cnnjax.sweep.trials import Trial, code_hash
+from cnnjax.sweep.workspace import Halt, Workspace
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import WEIGHTS, Outcome, Result, SweepPlan, Update
+from cnnjax.tracking.records import Outcome, Result, SweepPlan, Update
 from cnnjax.tracking.tracker import Tracker
-from cnnjax.training import checkpoint
 from cnnjax.training.learner import Learner
 from cnnjax.training.model import Model
 
 if TYPE_CHECKING:
     from cnnjax.tracking.writer import Writer
 
-log = logging.getLogger(__name__)
-CHECKPOINT = "checkpoint.safetensors"
-CHECKPOINT_SHARE = 0.05
-"""Checkpoints are skipped where they would take more than this share of the time."""
 INTERRUPTED_SECONDS = 10
-
-
-class Halt(Exception):
-    """Stops every trial of the sweep: `__cause__` is the reason, or None after a signal."""
 
 
 class Journal:
@@ -85,25 +72,20 @@ class TrackedJournal(Journal):
         super().__init__()
         tracking = config.tracking
         self.fresh = {trial.key for trial in trials} if config.fresh else set()
-        self.patience = tracking.retry_seconds
-        self.folder = location.folder / ".cnnjax" / digest([str(location), tracking.experiment])
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.locks: dict[str, FileLock] = {}
-        self.next_save: dict[str, float] = {}
-        self.warned_of_disk = False
-
-        answered = self.folder / "answered"
+        folder = location.folder / ".cnnjax" / digest([str(location), tracking.experiment])
+        self.workspace = Workspace(folder, tracking.retry_seconds, self.stopping)
+        answered = folder / "answered"
 
         def connect() -> "Writer":
             from cnnjax.tracking.writer import Writer
 
-            writer = Writer(location, tracking.experiment, plan, self.folder / "sweep.lock")
+            writer = Writer(location, tracking.experiment, plan, folder / "sweep.lock")
             answered.touch()
             return writer
 
         # A new store holds nothing, so training need not wait the seconds that creating it takes.
         nothing_stored = location.is_new
-        self.tracker = Tracker(location, connect, self.patience, answered.exists())
+        self.tracker = Tracker(location, connect, tracking.retry_seconds, answered.exists())
         keys = [] if nothing_stored or config.fresh else [trial.key for trial in trials]
         self.lookup = functools.cache(lambda: self._settled(keys) if keys else {})
         self.lookup_lock = threading.Lock()
@@ -121,80 +103,26 @@ class TrackedJournal(Journal):
 
     def reserve(self, trials: list[Trial]) -> None:
         for trial in sorted(trials, key=lambda trial: trial.key):
-            self._lock(trial)
+            self.workspace.lock(trial.key, trial.request.name, self.check)
 
     def claim(self, trial: Trial) -> Claim:
+        key, request = trial.key, trial.request
         with self.lookup_lock:
-            settled = self.lookup().get(trial.key)
-        folder = self.folder / trial.key
+            settled = self.lookup().get(key)
         if not settled:
-            self._lock(trial)
-            claimed = folder / "claimed"
-            if trial.key in self.fresh:
-                self.fresh.remove(trial.key)
-                self._remove_files(trial)
-                self.tracker.submit(lambda writer: writer.retire(trial.key))
-            elif claimed.exists() and not (folder / CHECKPOINT).exists():
-                # Another command may have finished it since the first look.
-                settled = self._settled([trial.key]).get(trial.key)
-            self._insist(claimed.touch)
-        if settled:
-            request = trial.request
-            return dataclasses.replace(settled, name=request.name, settings=request.settings)
-        return self._checkpoint(folder / CHECKPOINT)
-
-    def _checkpoint(self, path: Path) -> bytes | None:
-        if not path.exists():
-            return None
-        content = path.read_bytes()
-        try:
-            checkpoint.decode(content, path)
-        except CnnjaxError as error:
-            log.warning("%s. That trial starts again.", error)
-            return None
-        return content
-
-    def _lock(self, trial: Trial) -> None:
-        if trial.key in self.locks:
-            return
-        lock = FileLock(self.folder / trial.key / "lock", thread_local=False)
-        self._insist(lambda: (self.folder / trial.key).mkdir(exist_ok=True))
-        for attempt in itertools.count():
-            try:
-                lock.acquire(timeout=0.5)
-                break
-            except Timeout:
-                self.check()
-                if attempt == 4:
-                    log.info("%s: waiting for the command that is training it", trial.request.name)
-        self.locks[trial.key] = lock
-
-    def _insist(self, write: Callable[[], object]) -> None:
-        """Hold on to the work while the user has time to clear a full disk."""
-        deadline = time.monotonic() + self.patience
-        while True:
-            try:
-                write()
-                return
-            except OSError as error:
-                self._warn_of_disk(error)
-                if time.monotonic() > deadline or self.stopping.wait(0.5):
-                    advice = "Finished trials are safe; the same command carries on from there."
-                    raise Halt from CnnjaxError(f"cannot write to {self.folder}: {error}. {advice}")
-
-    def _warn_of_disk(self, error: OSError) -> None:
-        if not self.warned_of_disk:
-            self.warned_of_disk = True
-            log.warning("Cannot write to %s (%s). Trying again.", self.folder, error.strerror)
-
-    def _save(self, trial: Trial, learner: Learner) -> None:
-        started = time.monotonic()
-        write_atomically(self.folder / trial.key / CHECKPOINT, learner.snapshot())
-        self.next_save[trial.key] = started + (time.monotonic() - started) / CHECKPOINT_SHARE
-
-    def _remove_files(self, trial: Trial) -> None:
-        for name in CHECKPOINT, WEIGHTS:
-            (self.folder / trial.key / name).unlink(missing_ok=True)
+            self.reserve([trial])
+            claimed_before = self.workspace.mark_claimed(key)
+            if key in self.fresh:
+                self.fresh.remove(key)
+                self.workspace.clear(key)
+                self.tracker.submit(lambda writer: writer.retire(key))
+            elif checkpoint := self.workspace.checkpoint(key):
+                return checkpoint
+            elif claimed_before:  # another command may have finished it since the first look
+                settled = self._settled([key]).get(key)
+        return settled and dataclasses.replace(
+            settled, name=request.name, settings=request.settings
+        )
 
     def _publish(self, trial: Trial, result: Result, weights: Path | None = None) -> None:
         own = {"cnnjax.data": trial.data.fingerprint, "device.ids": self.placed[trial.key]}
@@ -202,65 +130,44 @@ class TrackedJournal(Journal):
         update = Update(trial.key, result, trial.logged_config, tags, weights)
         self.tracker.submit(lambda writer: self.run_ids.update({trial.key: writer.apply(update)}))
 
-    def _release(self, trial: Trial, remove_files: bool) -> None:
-        """Once MLflow has everything published so far."""
-        lock = self.locks.get(trial.key)
-
-        def release(_: object) -> None:
-            if remove_files:
-                self._remove_files(trial)
-            if lock:
-                lock.release()
-
-        self.tracker.submit(release)
-
     def advance(self, trial: Trial, learner: Learner) -> None:
-        history = list(learner.progress.history)
-        if history and time.monotonic() >= self.next_save.get(trial.key, 0):
-            try:
-                self._save(trial, learner)
-            except OSError as error:
-                self._warn_of_disk(error)
-        self._publish(trial, trial.result(Outcome.RUNNING, history=history))
+        if learner.epochs:
+            self.workspace.save_if_cheap(trial.key, learner)
+        self._publish(trial, trial.result(Outcome.RUNNING, history=list(learner.progress.history)))
 
     def pause(self, trial: Trial, learner: Learner) -> None:
-        if learner.progress.history:
-            self._insist(lambda: self._save(trial, learner))
+        if learner.epochs:
+            self.workspace.save(trial.key, learner)
 
     def conclude(self, trial: Trial, result: Result, learner: Learner | None = None) -> None:
-        weights = self.folder / trial.key / WEIGHTS
         if result.reused:
             self.tracker.submit(lambda writer: writer.adopt(result, trial.logged_config))
         elif learner and result.outcome is Outcome.FINISHED:
-            self._insist(lambda: self._save(trial, learner))
-            self._insist(lambda: learner.model().save(weights))
-            self._publish(trial, result, weights)
+            self.workspace.save(trial.key, learner)
+            self._publish(trial, result, self.workspace.save_model(trial.key, learner))
         else:
             self._publish(trial, result)
-        self._release(trial, remove_files=result.outcome.settled)
 
-    def _abandoned(self, key: str) -> bool:
-        """Whether a trial was claimed from this folder by a command that has since died."""
-        if not (self.folder / key / "claimed").exists():
-            return False
-        try:
-            with FileLock(self.folder / key / "lock", blocking=False):
-                return True
-        except Timeout:
-            return False
+        def once_delivered(_: object) -> None:
+            if result.outcome.settled:
+                self.workspace.clear(trial.key)
+            self.workspace.unlock(trial.key)
+
+        self.tracker.submit(once_delivered)
 
     def close(self, outcome: Outcome) -> None:
+        workspace = self.workspace
         hurry = INTERRUPTED_SECONDS if outcome is Outcome.INTERRUPTED else None
         try:
-            self.tracker.call(lambda writer: writer.close(outcome, self._abandoned), hurry)
+            self.tracker.call(lambda writer: writer.close(outcome, workspace.is_abandoned), hurry)
         except (CnnjaxError, TimeoutError) as error:
             if not hurry:
-                kept = f"\nWhat was trained is kept in {self.folder}; the same command delivers it."
-                raise CnnjaxError(f"{error}{kept if self.next_save else ''}") from None
+                kept = f"\nThe work is kept in {workspace.folder}; the same command delivers it."
+                raise CnnjaxError(f"{error}{kept if workspace.next_save else ''}") from None
         finally:
             self.tracker.stop()
-            for lock in self.locks.values():
-                lock.release()
+            for key in list(workspace.locks):
+                workspace.unlock(key)
 
 
 @functools.cache

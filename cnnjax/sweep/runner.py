@@ -17,10 +17,11 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.files import digest
 from cnnjax.sweep import halving, hosts
 from cnnjax.sweep.cores import pin_thread
-from cnnjax.sweep.journal import INTERRUPTED_SECONDS, Halt, Journal, TrackedJournal
+from cnnjax.sweep.journal import INTERRUPTED_SECONDS, Journal, TrackedJournal
 from cnnjax.sweep.placement import Queues, plan_jobs
 from cnnjax.sweep.trials import WHOLE_SWEEP, Request, Trial, check, code_hash, describe_faults
 from cnnjax.sweep.worker import Worker
+from cnnjax.sweep.workspace import Halt
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import Outcome, Result, SweepPlan, short_keys
 from cnnjax.training import runtime

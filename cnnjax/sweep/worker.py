@@ -11,8 +11,9 @@ from tqdm import tqdm
 from cnnjax.errors import CnnjaxError
 from cnnjax.summary import summarize
 from cnnjax.sweep.hosts import agree
-from cnnjax.sweep.journal import Halt, Journal
+from cnnjax.sweep.journal import Journal
 from cnnjax.sweep.trials import Trial
+from cnnjax.sweep.workspace import Halt
 from cnnjax.tracking.records import Outcome, Result
 from cnnjax.training.learner import Learner, best_epoch
 from cnnjax.training.loop import Group

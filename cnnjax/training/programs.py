@@ -70,7 +70,8 @@ def _jit(function: Callable, spread: Devices, brief: bool, specs: tuple, **optio
         function = jax.shard_map(
             function, mesh=mesh, in_specs=specs, out_specs=WHOLE, check_vma=False
         )
-    return jax.jit(function, compiler_options=compiler_options(brief), **options)
+    chosen = compiler_options(brief, on_every_device=len(spread) == jax.device_count())
+    return jax.jit(function, compiler_options=chosen, **options)
 
 
 @functools.lru_cache(KEPT_PROGRAMS)

@@ -31,8 +31,6 @@ COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
         "xla_gpu_autotune_level": 0,  # timing kernels would pick different ones from run to run
     },
 }
-# Where JAX still has its older code generator, that compiles in under half the time.
-BRIEF_OPTIONS = {"cpu": {"xla_cpu_use_fusion_emitters": False}}
 MOST_CPU_DEVICES = 64
 
 
@@ -74,12 +72,15 @@ def accepted(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
-def compiler_options(brief: bool = False) -> dict[str, Any]:
+def compiler_options(brief: bool = False, on_every_device: bool = False) -> dict[str, Any]:
     """`brief` is for a program that will run for less time than it takes to compile."""
-    backend = jax.default_backend()
-    return accepted(
-        COMPILER_OPTIONS.get(backend, {}) | (BRIEF_OPTIONS.get(backend, {}) if brief else {})
-    )
+    options = dict(COMPILER_OPTIONS.get(jax.default_backend(), {}))
+    if jax.default_backend() == "cpu" and brief:
+        # Where JAX still has its older code generator, that compiles in under half the time.
+        options["xla_cpu_use_fusion_emitters"] = False
+    if jax.default_backend() == "cpu" and on_every_device:
+        options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"  # no core is free
+    return accepted(options)
 
 
 def memory_bytes() -> int:

@@ -10,7 +10,7 @@ import yaml
 
 import cnnjax as cj
 from cnnjax.config import compose
-from cnnjax.sweep import journal, placement, trials
+from cnnjax.sweep import placement, trials, workspace
 from cnnjax.tracking.location import Location, redact
 from cnnjax.tracking.models import prepare_best
 from cnnjax.tracking.store import Store
@@ -150,14 +150,14 @@ def test_halving_drops_the_worst_and_changes_nothing_for_the_rest():
 
 
 def test_a_disk_that_is_full_for_a_while_loses_nothing(monkeypatch):
-    refusals, write = iter(range(3)), journal.write_atomically
+    refusals, write = iter(range(3)), workspace.write_atomically
 
     def full_at_first(path, content):
         if next(refusals, None) is not None:
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, content)
 
-    monkeypatch.setattr(journal, "write_atomically", full_at_first)
+    monkeypatch.setattr(workspace, "write_atomically", full_at_first)
     assert sweep({})["one_conv"].outcome == "finished"
     assert next(refusals, None) is None
 
