@@ -67,10 +67,11 @@ def grid_workload() -> Work:
 
 
 def compare_steps(title: str, work: Work, options: Namespace) -> None:
+    slower = work if ON_GPU else work | {"steps": max(1, work["steps"] // 6)}
     sides: dict[str, Callable[[], float]] = {
         "cnnjax": lambda: jax_side("cnnjax_steps", work).value,
         "PyTorch": lambda: torch_side("time_steps", work).value,
-        "plain JAX": lambda: jax_side("plain_steps", work).value,
+        "plain JAX": lambda: jax_side("plain_steps", slower).value,
     }
     if ON_GPU or options.compile:
         sides["compiled PyTorch"] = lambda: torch_side("time_steps", work | {"compile": True}).value
