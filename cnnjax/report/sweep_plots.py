@@ -22,7 +22,7 @@ def heat_maps(scores: Scores) -> list[Picture]:
         means = 100 * cell_means(scores, rows, columns)
         if np.isfinite(means).sum() < 2:
             continue
-        figure, axes = canvas(3.5, 2.5)
+        figure, axes = canvas(3.4, 2.5)
         image = axes.imshow(means, "viridis", aspect="auto")
         figure.colorbar(image, label=ACCURACY)
         label_ticks(axes.yaxis, scores.levels[rows], 12)
