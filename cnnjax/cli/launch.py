@@ -44,6 +44,8 @@ def _log_to_console() -> None:
     log = logging.getLogger("cnnjax")
     log.handlers, log.propagate = [Console()], False
     log.setLevel(logging.INFO)
+    for chatty in "jax", "absl":
+        logging.getLogger(chatty).setLevel(logging.WARNING)
     logging.raiseExceptions = False  # a full disk gets one message, not one for each log line
 
 
