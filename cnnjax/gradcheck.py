@@ -44,7 +44,7 @@ def check_gradients(
     with jax.enable_x64():
         # Weights that start at 0 or 1 would hide a rule that forgets them.
         params = jax.tree.map(
-            lambda w: w + rng.uniform(0.1, 0.5, w.shape) * (w == w.flat[0]),
+            lambda w: w + rng.uniform(0.1, 0.5, w.shape) * (w == w.ravel()[0]),
             initial_params(net, rng.standard_normal),
         )
         key = jax.random.key(seed)

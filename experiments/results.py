@@ -71,6 +71,12 @@ The published figures are those of M. Nielsen, *Neural Networks and Deep Learnin
 LeCun et al., 1998, for LeNet-5; and tuomaso/train_mnist_fast. The goal of `cifar10_fast` is what
 airbench reaches on the same JPEG copy, which cannot be set beside figures for CIFAR-10 itself.
 """
+FILTERS = """## `textbook`
+
+The filters that it learns, from `cnnjax report textbook`:
+
+![Twenty 5×5 filters](textbook_filters.svg)
+"""
 
 
 def trials_of(store: Store, experiment: str) -> list[Result]:
@@ -160,7 +166,7 @@ def page(location: Location, machine: str) -> str:
         table = markdown([row + [""] * (len(headers) - len(row)) for row in rows], headers)
         studies = "\n\n".join(study(store, *item) for item in STUDIES.items())
     introduction = INTRODUCTION.format(machine=machine, tolerance=NIELSEN_TOLERANCE)
-    return "\n".join([introduction, table, SOURCES, studies])
+    return "\n".join([introduction, table, SOURCES, FILTERS, studies])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cnnjax.training.forward import Forward
 from cnnjax.training.runtime import compiler_options
@@ -30,7 +30,7 @@ KEPT_PROGRAMS = 24
 def put(tree: Any, devices: Devices, spec: PartitionSpec = WHOLE) -> Any:
     """Host arrays onto devices. Where those span hosts, every host passes the same arrays."""
     if len(devices) == 1:
-        return jax.device_put(tree, SingleDeviceSharding(devices[0]))
+        return jax.device_put(tree, devices[0])
     sharding = NamedSharding(Mesh(np.array(devices), AXIS), spec)
     if sharding.is_fully_addressable:
         return jax.device_put(tree, sharding)
