@@ -25,7 +25,8 @@ from tests.helpers import (
     wait_until,
 )
 
-EPOCHS = 60
+KILLS = int(os.environ.get("CNNJAX_KILLS", "5"))
+EPOCHS = 20 * KILLS
 SWEEP = ["train", "-m", *TINY_OVERRIDES, "model.pool=max,avg", "seed=0,1", f"train.epochs={EPOCHS}"]
 SWEEP += ["model.dropout=0.1", "augment.shift=1"]
 
@@ -80,17 +81,16 @@ def test_the_same_command_carries_on_after_each_kind_of_signal(undisturbed):
 
 @pytest.mark.slow
 def test_kills_at_random_moments(undisturbed):
-    """CNNJAX_KILLS=20 runs the long version."""
-    rng, kills = random.Random(0), int(os.environ.get("CNNJAX_KILLS", "5"))
-    while kills:
+    rng = random.Random(0)
+    for _ in range(KILLS):
         process = start(*SWEEP)
         if rng.random() < 0.3:
-            time.sleep(rng.uniform(0.3, 4))  # while it starts, or creates the store
+            time.sleep(rng.uniform(0.3, 2))  # while it starts, or creates the store
         else:
             read_until(process, "train_loss", rng.randint(1, 12))
-            time.sleep(rng.uniform(0, 0.05))
-        kills -= process.poll() is None
+            time.sleep(rng.uniform(0, 0.03))
         stop(process, signal.SIGKILL)
+        assert process.returncode == -signal.SIGKILL
     cnnjax(*SWEEP)
     assert_same_runs(Runs(), undisturbed)
 
