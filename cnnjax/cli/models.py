@@ -8,7 +8,6 @@ import json
 import re
 import shlex
 import sys
-import warnings
 from pathlib import Path
 
 from cnnjax.architecture import import_layers
@@ -113,9 +112,7 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def export(arguments: list[str]) -> None:
-    # MLflow warns about its own classes as it is imported.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        from cnnjax.tracking.export import export_model
+    from cnnjax.tracking.export import export_model
 
     parser = parser_for("export", STORE_HELP)
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)

@@ -46,7 +46,7 @@ def export_model(model: Model, folder: Path) -> None:
     pixels = TensorSpec(np.dtype("float32"), (-1, *model.network.input_shape))
     folder.parent.mkdir(parents=True, exist_ok=True)
     # MLflow warns of the missing type hints and input example that the signature stands in for.
-    quiet = warnings.catch_warnings(action="ignore", category=UserWarning)
+    quiet = warnings.catch_warnings(record=True)
     with quiet, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         model.save(Path(scratch, WEIGHTS))
         mlflow.pyfunc.save_model(
