@@ -164,7 +164,10 @@ for block in decoding.decode_files(["a.png"] * 10**6, (4, 4, 1)):
 @pytest.mark.slow
 def test_a_closed_pipe_costs_no_training_and_a_killed_commands_runs_are_ended(undisturbed):
     killed = start(*SWEEP, "optimizer.lr=0.001", "train.epochs=9999")
-    assert read_until(killed, "train_loss", 600)
+    # Training does not wait for MLflow, so its output says nothing about what the store holds.
+    for _ in killed.stdout:
+        if Path("mlflow.db").exists() and "RUNNING" in Runs().statuses():
+            break
     stop(killed, signal.SIGKILL)
     assert "RUNNING" in Runs().statuses()
     process = start(*SWEEP)
