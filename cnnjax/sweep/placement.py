@@ -14,7 +14,7 @@ import jax
 
 from cnnjax.sweep.cores import device_on, own_cores
 from cnnjax.sweep.trials import Trial
-from cnnjax.training.programs import Devices
+from cnnjax.training.devices import Devices
 from cnnjax.training.runtime import memory_bytes
 
 MOST_RECIPES, MOST_TRIALS = 24, 96

@@ -15,9 +15,9 @@ from cnnjax.sweep.journal import Journal
 from cnnjax.sweep.trials import Trial
 from cnnjax.sweep.workspace import Halt
 from cnnjax.tracking.records import Outcome, Result
+from cnnjax.training.devices import Devices
 from cnnjax.training.learner import Learner, best_epoch
 from cnnjax.training.loop import Group
-from cnnjax.training.programs import Devices
 from cnnjax.training.runtime import out_of_memory
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from cnnjax.training.devices import Devices, put
 from cnnjax.training.forward import Batch
-from cnnjax.training.programs import Devices, put
 from cnnjax.training.runtime import memory_bytes
 
 BLOCK_BYTES = 16 << 20

@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from cnnjax.training.devices import BY_STEP_AND_EXAMPLE, Devices, put, spread
 from cnnjax.training.feed import Feed
 from cnnjax.training.learner import Learner
-from cnnjax.training.programs import BY_STEP_AND_EXAMPLE, Devices, put, spread, training_program
+from cnnjax.training.programs import training_program
 from cnnjax.training.scoring import Scorer
 
 CPU_MULTIPLY_ADDS_PER_CALL = 10**10

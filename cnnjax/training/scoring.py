@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from cnnjax.network import Params
+from cnnjax.training.devices import BY_EXAMPLE, put, spread
 from cnnjax.training.feed import Feed
 from cnnjax.training.forward import Batch, Forward, Scaling
-from cnnjax.training.programs import BY_EXAMPLE, put, scoring_program, spread
+from cnnjax.training.programs import scoring_program
 
 BLOCK_SCRATCH_BYTES = 64 << 20
 MOST_EXAMPLES = 512
