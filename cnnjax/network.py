@@ -83,7 +83,7 @@ class Network:
         return {name: {k: v.shape for k, v in group.items()} for name, group in arrays.items()}
 
     def steps(self, lowering: str, fixed_images: bool = False) -> tuple[Step, ...]:
-        return lower(self.names, self.layers, self.shapes, resolve(lowering), fixed_images)
+        return lower(tuple(self), resolve(lowering), fixed_images)
 
     def describe(self) -> dict[str, Any]:
         layers = [{"name": name, **describe_layer(layer)} for name, layer, _ in self]

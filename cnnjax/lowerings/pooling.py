@@ -45,7 +45,7 @@ class SlicedPool(Pool):
 
 
 @dataclass(frozen=True)
-class BatchLastPool(SlicedPool):
+class CpuPool(SlicedPool):
     """XLA's CPU loops lose their vectors when it fuses across a reshape; barriers stop that."""
 
     any_layout = True

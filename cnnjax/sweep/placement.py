@@ -35,7 +35,7 @@ class Job:
     @functools.cached_property
     def cost(self) -> float:
         return sum(
-            t.recipe.forward.multiply_adds * t.steps * t.batch_size * t.config.train.epochs
+            t.recipe.forward.cost.multiply_adds * t.steps * t.batch_size * t.config.train.epochs
             for t in self.trials
         )
 
@@ -53,10 +53,10 @@ def _width(trial: Trial, room: int) -> int:
     if trial.fixed_width:
         return trial.fixed_width
     forward, on_cpu = trial.recipe.forward, jax.default_backend() == "cpu"
-    work = forward.multiply_adds * trial.batch_size
+    work = forward.cost.multiply_adds * trial.batch_size
     limits = [room, trial.batch_size / LEAST_EXAMPLES]
     if on_cpu:
-        limits += [work / LEAST_CPU_WORK, MOST_CPU_WEIGHT_BYTES / max(forward.weight_bytes, 1)]
+        limits += [work / LEAST_CPU_WORK, MOST_CPU_WEIGHT_BYTES / max(forward.cost.weight_bytes, 1)]
     else:
         limits.append(work / LEAST_ACCELERATOR_WORK)
     most = int(max(1, min(limits)))

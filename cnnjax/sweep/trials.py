@@ -80,9 +80,9 @@ class Trial:
     def memory(self) -> int:
         """Roughly the bytes that training takes."""
         forward = self.recipe.forward
-        activations = 4 * sum(map(math.prod, self.network.shapes)) + forward.scratch_bytes
+        activations = 4 * sum(map(math.prod, self.network.shapes)) + forward.cost.scratch_bytes
         at_once = self.recipe.chunking(self.batch_size)[1]
-        return WEIGHT_COPIES * forward.weight_bytes + 2 * at_once * activations
+        return WEIGHT_COPIES * forward.cost.weight_bytes + 2 * at_once * activations
 
     @property
     def fixed_width(self) -> int | None:
@@ -148,7 +148,7 @@ def check(requests: list[Request], root: Path, arrays: Any = None) -> list[Trial
         network = build_network(config.model, data.shape, len(data.classes))
         check_classifier(network, len(data.classes))
         checked = Trial(request, config, data, network)
-        needed, available = WEIGHT_COPIES * checked.recipe.forward.weight_bytes, memory_bytes()
+        needed, available = WEIGHT_COPIES * checked.recipe.forward.cost.weight_bytes, memory_bytes()
         if needed > available:
             raise CnnjaxError(
                 f"training these weights takes about {needed / 1e9:,.0f} GB, and the device has "

@@ -16,6 +16,8 @@ from cnnjax.training.scoring import Scorer
 
 CPU_MULTIPLY_ADDS_PER_CALL = 10**10
 """About half a second, which is how soon a progress bar moves or Ctrl-C is noticed."""
+LEAST_STEPS_PER_CALL = 8
+"""Each call gets its scratch memory anew from the system, which is slow for a large network."""
 
 
 class Group:
@@ -25,24 +27,26 @@ class Group:
         self.learners, self.devices = learners, devices
         self.data, self.steps = learners[0].data, learners[0].steps
         self.feed = Feed(self.data.images, devices, learners[0].config.data.resident_mb)
-        self.forwards = [learner.recipe.forward for learner in learners]
+        forwards = [learner.recipe.forward for learner in learners]
+        self.costs = [forward.cost for forward in forwards]
         numbers = tuple(learner.numbers for learner in learners)
         scalings = [own.scaling for own in numbers]
         epochs = max(learner.config.train.epochs for learner in learners)
-        self.scorer = Scorer(self.forwards, scalings, self.feed, len(self.data.val) * epochs)
-        self.brief = all(own.recipe.forward.is_brief(own.examples * epochs) for own in learners)
+        self.scorer = Scorer(forwards, scalings, self.feed, len(self.data.val) * epochs)
+        self.brief = all(cost.is_brief(learners[0].examples * epochs) for cost in self.costs)
         self.numbers = put(numbers, devices)
         self.states: Any = None
         self.program: Any = None
         self.block = self._steps_per_call()
 
     def _steps_per_call(self) -> int:
-        if not all(forward.loops_well for forward in self.forwards):
+        if not all(cost.loops_well for cost in self.costs):
             return 1
         most = self.feed.most_examples() // sum(learner.batch_size for learner in self.learners)
         if jax.default_backend() == "cpu":
-            work = sum(own.batch_size * own.recipe.forward.multiply_adds for own in self.learners)
-            most = min(most, CPU_MULTIPLY_ADDS_PER_CALL * len(self.devices) // work)
+            work = self.learners[0].batch_size * sum(cost.multiply_adds for cost in self.costs)
+            quick = CPU_MULTIPLY_ADDS_PER_CALL * len(self.devices) // work
+            most = min(most, max(quick, LEAST_STEPS_PER_CALL))
         return math.ceil(self.steps / math.ceil(self.steps / max(most, 1)))
 
     def _calls(self) -> Iterator[tuple[int, tuple]]:

@@ -31,10 +31,12 @@ class Scorer:
     ) -> None:
         """`examples` is about how many will be scored in all, which decides what to compile."""
         self.feed, self.scalings = feed, put(tuple(scalings), feed.devices)
-        brief = all(forward.is_brief(examples) for forward in forwards)
+        brief = all(forward.cost.is_brief(examples) for forward in forwards)
         self.program = scoring_program(tuple(forwards), spread(feed.devices), brief)
         roomy = 1 if jax.default_backend() == "cpu" else 8
-        fitting = roomy * BLOCK_SCRATCH_BYTES // sum(forward.scratch_bytes for forward in forwards)
+        fitting = (
+            roomy * BLOCK_SCRATCH_BYTES // sum(forward.cost.scratch_bytes for forward in forwards)
+        )
         share = min(roomy * MOST_EXAMPLES, fitting, 2 * math.ceil(examples / len(feed.devices)) - 1)
         self.block = len(feed.devices) << (max(share, 1).bit_length() - 1)
 

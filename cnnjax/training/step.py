@@ -47,7 +47,7 @@ class Recipe:
 
     def chunking(self, examples: int) -> tuple[int, int]:
         """A device's share of a batch as (chunks, examples in each), perhaps with some to spare."""
-        limit = self.forward.chunk
+        limit = self.forward.cost.chunk
         if limit is None or self.forward.network.mixes_examples:
             return 1, examples
         chunks = -(-examples // limit)

@@ -97,8 +97,12 @@ FORMS = [
     ("Strips", "Conv", (6, 7, 8), [cj.Conv(4, 3, 1, "same"), RELU, cj.Pool("max", 2)]),
     ("Strips", "Conv", (20, 7, 8), [cj.Conv(2, (4, 2), (1, 2)), cj.Pool("sum", 2, 3)]),
     ("Strips", "Conv", (4, 4, 8), [cj.Conv(2, 2, 1, 3), RELU, cj.Pool("max", (9, 4))]),
-    ("RowPairs", "Conv", (6, 5, 32), [cj.Conv(32, 3, 1, "same"), RELU, cj.Pool("max", 2)]),
-    ("RowPairs", "Conv", (7, 6, 33), [cj.Conv(32, (3, 2), (1, 2), (0, 1)), cj.Pool("max", 3, 1)]),
+    ("Strips", "Conv", (8, 8, 32), [cj.Conv(32, 3, 1, "same"), RELU, cj.Pool("max", 2)]),
+    ("Winograd", "Conv", (8, 7, 8), [cj.Conv(9, 3, 1, "same"), cj.Pool("avg", 2)]),
+    ("Winograd", "Conv", (13, 10, 9), [cj.Conv(8, 3), cj.Activation("tanh"), cj.Dense(2)]),
+    ("Winograd", "Conv", (5, 8, 8), [cj.Conv(8, 3, 1, (4, 0)), cj.BatchNorm()]),
+    ("Winograd", "Conv", (6, 5, 64), [cj.Conv(64, 5, 1, (2, 3))]),
+    ("Winograd", "Conv", (99, 98, 9), [cj.Conv(10, 3, 1, 1), cj.Pool("sum", 9), cj.Dense(2)]),
     ("Flattened", "PatchConv", (3, 4, 2), [cj.Conv(5, (3, 4)), RELU, cj.Dense(2)]),
 ]
 
@@ -147,12 +151,32 @@ def test_flat_regions_stay_exactly_tied_in_float32(shape):
     assert_close(d_images("cpu"), d_images("lax"), 1e-4)
 
 
-def test_the_trainers_first_layer_gives_the_weights_gradient_despite_ties():
-    layers = [cj.Conv(4, 3), RELU, cj.Pool("max"), cj.Dense(2)]
-    net, rng = cj.Network((11, 10, 1), layers), np.random.default_rng(0)
-    params = jax.tree.map(np.float32, initial_params(net, rng.standard_normal))
-    blocks = np.kron(rng.integers(-1, 2, (3, 3, 2, 1)), np.ones((1, 4, 5, 1), "f4"))
-    images, steps = np.float32(blocks[:, :11]), net.steps("cpu", fixed_images=True)
-    assert type(steps[1].layer.core).__name__ == "Tiles"
+@pytest.mark.parametrize(
+    ("forms", "size", "layers"),
+    [
+        (["Tiles"], 11, [cj.Conv(4, 3), RELU, cj.Pool("max")]),
+        (["Strips", "Tiles"], 19, [cj.Conv(2, 3), RELU, cj.Conv(9, 2), RELU, cj.Pool("max")]),
+        (["Columns", "Winograd"], 20, [*[cj.Conv(8, 3, 1, 1), RELU] * 2, cj.Pool("max")]),
+        (["Columns", "Winograd"], 96, [*[cj.Conv(12, 3, 1, 1), RELU] * 2, cj.Pool("max", 3, 2)]),
+    ],
+)
+def test_the_trainers_forms_give_the_weights_gradient_despite_ties_and_zeros(forms, size, layers):
+    """Flat blocks tie, and with biases of zero the black ones sit exactly on ReLU's corner."""
+    net, rng = cj.Network((size, size, 1), [*layers, cj.Dense(2)]), np.random.default_rng(0)
+    params = initial_params(net, rng.standard_normal)
+    blocks = np.kron(rng.integers(-1, 2, (3, size, size, 1)), np.ones((1, 7, 6, 1)))
+    images, steps = blocks[:, :size, :size], net.steps("cpu", fixed_images=True)
+    cores = [type(s.layer.core).__name__ for s in steps if isinstance(s.layer, Product)]
+    assert cores[:-1] == forms
     got = jit(jax.grad(lambda p: trace(p, images, cj.Mode(), steps).output.sum()))(params)
-    assert_close(got, jit(jax.grad(lambda p: cj.apply(net, p, images).sum()))(params), 1e-4)
+    assert_close(got, jit(jax.grad(lambda p: cj.apply(net, p, images).sum()))(params), 1e-9)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("bfloat16", 1e-2)])
+def test_winograds_rounding_is_close_to_that_of_a_plain_convolution(dtype, tolerance):
+    net, rng = cj.Network((12, 12, 32), [cj.Conv(32, 3, 1, 1)]), np.random.default_rng(0)
+    params, images = initial_params(net, rng.standard_normal), rng.standard_normal((2, 12, 12, 32))
+    got = jit(lambda x: cj.apply(net, params, x, lowering="cpu"))(images.astype(dtype))
+    assert got.dtype == dtype
+    want = cj.apply(net, params, images)
+    assert np.std(np.float64(got) - want) < tolerance * np.std(want)

@@ -9,7 +9,7 @@ import pytest
 import cnnjax as cj
 from cnnjax.config import compose
 from cnnjax.sweep.trials import Request, check
-from cnnjax.training import forward, programs, runtime
+from cnnjax.training import cost, programs, runtime
 from cnnjax.training.learner import Learner
 from cnnjax.training.loop import Group
 from cnnjax.training.optimizers import Method
@@ -137,7 +137,7 @@ def test_a_resumed_trial_is_identical(reference):
 def test_chunks_and_an_odd_batch_on_two_devices_change_nothing(monkeypatch):
     settings = SGD | {"batch_size": 37, "dropout": 0.1}
     whole = run(learner(**settings, lowering="lax"))
-    monkeypatch.setattr(forward, "CACHE_BYTES", 8000)
+    monkeypatch.setattr(cost, "CACHE_BYTES", 8000)
     monkeypatch.setattr("cnnjax.training.loop.CPU_MULTIPLY_ADDS_PER_CALL", 200_000)
     chunked = learner(**settings)
     assert chunked.recipe.chunking(19)[0] > 1

@@ -1,0 +1,67 @@
+"""What a network costs on this platform, and what follows for how it is compiled and run."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import jax
+
+from cnnjax.layers import Conv
+from cnnjax.layers.linear import Product
+from cnnjax.lowerings import CACHE_BYTES, Step
+from cnnjax.lowerings.batch_last import Flattened, Tiles
+from cnnjax.network import Network
+
+LEAST_CHUNK, MOST_CHUNK = 2, 256
+
+
+@dataclass(frozen=True)
+class Cost:
+    network: Network
+    lowering: str
+
+    @property
+    def _steps(self) -> tuple[Step, ...]:
+        return self.network.steps(self.lowering, fixed_images=True)
+
+    @functools.cached_property
+    def scratch_bytes(self) -> int:
+        """The largest array that one image needs."""
+        shapes = {name: shape for name, _, shape in self.network}
+        sizes = [math.prod(shape) for shape in self.network.shapes]
+        for step in self._steps:
+            if isinstance(step.layer, Product) and hasattr(step.layer.core, "scratch"):
+                filters = self.network.weight_shapes[step.name]["w"][-1]
+                sizes.append(step.layer.core.scratch(shapes[step.name][2], filters))
+        return 4 * max(sizes)
+
+    @functools.cached_property
+    def weight_bytes(self) -> int:
+        groups = self.network.weight_shapes.values()
+        return 4 * sum(math.prod(shape) for group in groups for shape in group.values())
+
+    @functools.cached_property
+    def multiply_adds(self) -> int:
+        return max(1, sum(layer.multiply_adds(shape) for _, layer, shape in self.network))
+
+    def is_brief(self, examples: int) -> bool:
+        """Whether compiling sooner is worth a slower program, for this many examples in all."""
+        cores = {type(step.layer.core) for step in self._steps if isinstance(step.layer, Product)}
+        # The quicker compiler costs these two forms a tenth of their speed, and the others half.
+        limit = 1.5e11 if cores == {Tiles, Flattened} else 2.5e10
+        return examples * self.multiply_adds < limit
+
+    @property
+    def chunk(self) -> int | None:
+        """How many images to take at a time, if fewer than all: a power of two."""
+        if self.lowering != "cpu" or not self.loops_well:
+            return None
+        # Every chunk reads all the weights and writes their gradients, so it must outweigh them.
+        fitting = max(CACHE_BYTES, self.weight_bytes) // self.scratch_bytes
+        return min(1 << max(fitting, LEAST_CHUNK).bit_length() - 1, MOST_CHUNK)
+
+    @property
+    def loops_well(self) -> bool:
+        """On a CPU, XLA's own convolution is many times slower inside a compiled loop."""
+        cores = [s.layer.core if isinstance(s.layer, Product) else s.layer for s in self._steps]
+        return jax.default_backend() != "cpu" or not any(isinstance(c, Conv) for c in cores)
