@@ -101,3 +101,16 @@ assert (dict(jax.config.values), dict(os.environ)) == before
 assert not {"hydra", "mlflow", "tensorflow_datasets", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True, env={})
+
+
+def test_dropouts_draws_are_independent_across_units_examples_and_layers():
+    net = cj.Network((16, 16, 4), [cj.Dropout(), cj.Dropout()])
+    options = {"train": True, "key": jax.random.key(0)}
+    ones = np.ones((2000, *net.input_shape), "f4")
+    first = cj.Network(net.input_shape, net.layers[:1])
+    kept = np.array(cj.apply(first, {}, ones, **options) > 0).reshape(len(ones), -1)
+    for draws in kept, kept.T:
+        pairs = np.corrcoef(draws)[np.triu_indices(len(draws), 1)] * np.sqrt(draws.shape[1])
+        assert pairs.std() == pytest.approx(1, abs=0.02)
+        assert np.abs(pairs).max() < 6
+    assert np.mean(cj.apply(net, {}, ones, **options) > 0) == pytest.approx(0.25, abs=0.002)

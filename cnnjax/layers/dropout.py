@@ -1,13 +1,22 @@
 """Dropout: in training, zero a random share of the units and scale up the rest."""
 
+import math
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from cnnjax.errors import CnnjaxError, check_fraction
 from cnnjax.layers.base import Layer, Mode, Weights
+
+
+def _scramble(bits: Array) -> Array:
+    """MurmurHash3's finaliser. On a CPU, a mask from jax.random costs as much as a small step."""
+    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+    return bits ^ bits >> 16
 
 
 @dataclass(frozen=True)
@@ -25,11 +34,14 @@ class Dropout(Layer):
             return x
         if mode.keys is None:
             raise CnnjaxError("dropout needs a random key when train=True")
-        shape = jnp.swapaxes(x, 0, -1).shape[1:] if mode.batch_last else x.shape[1:]
-        keep = jnp.float32(1 - self.rate)
-        kept = jax.vmap(lambda key: jax.random.bernoulli(key, keep, shape))(mode.keys)
-        kept = jnp.swapaxes(kept, 0, -1) if mode.batch_last else kept
-        return jnp.where(kept, x / (1 - self.rate), 0)
+        # Units are numbered in the order H, W, C, so that both layouts drop the same ones.
+        shape = jnp.swapaxes(x, 0, -1).shape if mode.batch_last else x.shape
+        units = jnp.arange(math.prod(shape[1:]), dtype=np.uint32).reshape(1, *shape[1:])
+        words = jax.random.key_data(mode.keys).T.reshape(-1, shape[0], *[1] * (x.ndim - 1))
+        if mode.batch_last:
+            units, words = units.swapaxes(0, -1), words.swapaxes(1, -1)
+        draws = _scramble(_scramble(units + words[0]) ^ words[1])
+        return jnp.where(draws >= np.uint32(self.rate * 2**32), x / (1 - self.rate), 0)
 
     def backward(
         self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
