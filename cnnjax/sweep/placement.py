@@ -21,6 +21,8 @@ MOST_RECIPES, MOST_TRIALS = 24, 96
 """In one program; its compile time grows with the first."""
 LEAST_CPU_WORK, LEAST_ACCELERATOR_WORK = 1e7, 2e9
 """A device's share of a step, in multiply-adds, must be worth exchanging the gradients for."""
+CPU_WORK_PER_WEIGHT_BYTE = 25
+"""Every device also updates all the weights, which must not outweigh its share."""
 LEAST_EXAMPLES = 8
 MOST_CPU_WEIGHT_BYTES = 256e6
 """Over all copies. Past this, one device that splits each operation among the cores is faster."""
@@ -52,11 +54,12 @@ def fuses() -> bool:
 def _width(trial: Trial, room: int) -> int:
     if trial.fixed_width:
         return trial.fixed_width
-    forward, on_cpu = trial.recipe.forward, jax.default_backend() == "cpu"
-    work = forward.cost.multiply_adds * trial.batch_size
+    cost = trial.recipe.forward.cost
+    work, weight_bytes = cost.multiply_adds * trial.batch_size, max(cost.weight_bytes, 1)
     limits = [room, trial.batch_size / LEAST_EXAMPLES]
-    if on_cpu:
-        limits += [work / LEAST_CPU_WORK, MOST_CPU_WEIGHT_BYTES / max(forward.cost.weight_bytes, 1)]
+    if jax.default_backend() == "cpu":
+        least = max(LEAST_CPU_WORK, CPU_WORK_PER_WEIGHT_BYTE * weight_bytes)
+        limits += [work / least, MOST_CPU_WEIGHT_BYTES / weight_bytes]
     else:
         limits.append(work / LEAST_ACCELERATOR_WORK)
     most = int(max(1, min(limits)))

@@ -13,6 +13,8 @@ from cnnjax.lowerings.batch_last import Flattened, Tiles
 from cnnjax.network import Network
 
 LEAST_CHUNK, MOST_CHUNK = 2, 256
+WEIGHT_PASSES = 4
+"""Every chunk reads the weights and adds up their gradients, so its arrays must outweigh them."""
 
 
 @dataclass(frozen=True)
@@ -25,15 +27,19 @@ class Cost:
         return self.network.steps(self.lowering, fixed_images=True)
 
     @functools.cached_property
-    def scratch_bytes(self) -> int:
-        """The largest array that one image needs."""
+    def _scratch_by_layer(self) -> list[int]:
         shapes = {name: shape for name, _, shape in self.network}
-        sizes = [math.prod(shape) for shape in self.network.shapes]
+        sizes = [max(map(math.prod, self.network.shapes))]
         for step in self._steps:
             if isinstance(step.layer, Product) and hasattr(step.layer.core, "scratch"):
                 filters = self.network.weight_shapes[step.name]["w"][-1]
                 sizes.append(step.layer.core.scratch(shapes[step.name][2], filters))
-        return 4 * max(sizes)
+        return [4 * size for size in sizes]
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The largest array that one image needs."""
+        return max(self._scratch_by_layer)
 
     @functools.cached_property
     def weight_bytes(self) -> int:
@@ -56,9 +62,9 @@ class Cost:
         """How many images to take at a time, if fewer than all: a power of two."""
         if self.lowering != "cpu" or not self.loops_well:
             return None
-        # Every chunk reads all the weights and writes their gradients, so it must outweigh them.
-        fitting = max(CACHE_BYTES, self.weight_bytes) // self.scratch_bytes
-        return min(1 << max(fitting, LEAST_CHUNK).bit_length() - 1, MOST_CHUNK)
+        fitting = CACHE_BYTES // self.scratch_bytes
+        worthwhile = WEIGHT_PASSES * self.weight_bytes // sum(self._scratch_by_layer)
+        return min(1 << max(fitting, worthwhile, LEAST_CHUNK).bit_length() - 1, MOST_CHUNK)
 
     @property
     def loops_well(self) -> bool:
