@@ -6,9 +6,15 @@ Names are imported on first use, so that the command line starts quickly.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cnnjax.processes import quick_imports
+
 if TYPE_CHECKING:
-    from cnnjax.api import Run, evaluate, load, results, run_sweep, train, write_report
+    from cnnjax.api.models import evaluate, export, load
+    from cnnjax.api.reports import results, write_report
+    from cnnjax.api.settings import design
+    from cnnjax.api.training import Run, run_sweep, train
     from cnnjax.errors import CnnjaxError
+    from cnnjax.geometry import Window
     from cnnjax.gradcheck import check_gradients
     from cnnjax.layers import Activation, BatchNorm, Conv, Dense, Dropout, Layer, Local, Mode, Pool
     from cnnjax.losses import LOSSES
@@ -16,46 +22,30 @@ if TYPE_CHECKING:
     from cnnjax.summary import summarize
     from cnnjax.training.model import Ensemble, Model
 
-_MODULES = ("errors", "layers", "network", "losses", "summary", "gradcheck", "api")
-
-__all__ = [
-    "LOSSES",
-    "Activation",
-    "BatchNorm",
-    "CnnjaxError",
-    "Conv",
-    "Dense",
-    "Dropout",
-    "Ensemble",
-    "Layer",
-    "Local",
-    "Mode",
-    "Model",
-    "Network",
-    "Pool",
-    "Run",
-    "apply",
-    "check_gradients",
-    "delta_vjp",
-    "evaluate",
-    "init",
-    "load",
-    "results",
-    "run_sweep",
-    "summarize",
-    "train",
-    "update_statistics",
-    "write_report",
-]
+_NAMES = {
+    "api.models": "evaluate export load",
+    "api.reports": "results write_report",
+    "api.settings": "design",
+    "api.training": "Run run_sweep train",
+    "errors": "CnnjaxError",
+    "geometry": "Window",
+    "gradcheck": "check_gradients",
+    "layers": "Activation BatchNorm Conv Dense Dropout Layer Local Mode Pool",
+    "losses": "LOSSES",
+    "network": "Network apply delta_vjp init update_statistics",
+    "summary": "summarize",
+    "training.model": "Ensemble Model",
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    for module in _MODULES if name in __all__ else ():
-        names = vars(importlib.import_module(f"cnnjax.{module}"))
-        if name in names:
-            globals()[name] = names[name]
-            return names[name]
-    raise AttributeError(f"module 'cnnjax' has no attribute '{name}'")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cnnjax' has no attribute '{name}'")
+    with quick_imports():
+        globals()[name] = getattr(importlib.import_module(f"cnnjax.{_HOMES[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -1,16 +1,16 @@
 """From a model's settings to a Network: the N/M/K pattern or a list, then the overrides."""
 
-import importlib
-import sys
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from cnnjax.config import ModelConfig
-from cnnjax.errors import CnnjaxError, check_choice
+from cnnjax.errors import CnnjaxError, blaming, check_choice
 from cnnjax.geometry import dimensions
 from cnnjax.layers.base import build_layer, layer_class
 from cnnjax.layers.pool import POOL_KINDS
-from cnnjax.network import Network, blaming, number
+from cnnjax.network import Network, number
+from cnnjax.own_layers import examine, import_layers, short_errors
 
 Description = dict[str, Any]
 
@@ -25,17 +25,29 @@ def build_network(model: ModelConfig, input_shape: Sequence[int], classes: int) 
     names = [str(layer.pop("name", name)) for layer, name in zip(layers, automatic, strict=True)]
     for name, fields in model.layers.items():
         check_choice("layer", name, names)
-        layers[names.index(name)].update(fields)
+        with blaming(name):
+            layers[names.index(name)] = _overridden(layers[names.index(name)], fields)
     kept_names, built = [], []
     for name, layer in zip(names, layers, strict=True):
-        with blaming(name):
+        with blaming(name), short_errors():
             kind = layer.get("kind", "max") if layer["type"] == "pool" else "max"
             check_choice("pool", kind, (*POOL_KINDS, "none"))
             # Dropping comes after naming, so pool2 stays pool2 when pool1 goes.
             if kind != "none":
                 kept_names.append(name)
                 built.append(build_layer(layer))
-    return Network(input_shape, built, kept_names)
+    with short_errors():
+        network = Network(input_shape, built, kept_names)
+    examine(network)
+    return network
+
+
+def _overridden(layer: Description, fields: Description) -> Description:
+    """A layer that changes its type keeps only the fields that the new type has."""
+    if fields.get("type", layer["type"]) != layer["type"]:
+        known = {field.name for field in dataclasses.fields(layer_class(fields))}
+        layer = {key: value for key, value in layer.items() if key in known}
+    return layer | fields
 
 
 def check_classifier(net: Network, classes: int) -> None:
@@ -44,17 +56,6 @@ def check_classifier(net: Network, classes: int) -> None:
             f"the network's output is {dimensions(net.output_shape)}, but the data has {classes} "
             "classes: end it with a dense layer, whose units may be left out"
         )
-
-
-def import_layers(modules: Iterable[str]) -> None:
-    """Import the modules that define a user's layers, looking in the current folder too."""
-    for module in modules:
-        if "" not in sys.path:
-            sys.path.append("")
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise CnnjaxError(f"cannot import '{module}': {error}") from None
 
 
 def _pattern(model: ModelConfig) -> list[Description]:

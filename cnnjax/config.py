@@ -140,6 +140,12 @@ class Config(Section):
     tracking: TrackingConfig = TrackingConfig()
     hosts: HostsConfig = HostsConfig()
 
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """What images are resized to, if they do not keep their own shape."""
+        shape = self.data.shape or self.model.input
+        return tuple(shape) if shape else None
+
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
@@ -152,6 +158,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 DEFAULTS = Config().model_dump()
 KEYS = list(flatten(DEFAULTS))
+LAYER_KEYS = "model.layers."
+"""Keys that start with this name one field of one layer."""
 
 
 def validate(tree: Mapping[str, Any]) -> Config:
@@ -182,10 +190,16 @@ def presets(group: str) -> list[str]:
     return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
 
 
+def is_yaml(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
 def read_preset(group: str, name: str) -> dict[str, Any]:
     """A preset by name, or a user's own file by its path."""
-    own = name.endswith((".yaml", ".yml"))
-    if not own:
+    if not (own := is_yaml(name)):
+        if group == "data" and name not in presets(group) and Path(name).expanduser().exists():
+            source = "npz" if name.lower().endswith(".npz") else "folder"
+            raise CnnjaxError(f"data names a kind of source: give data={source} data.path={name}")
         check_choice(group, name, presets(group))
     path = Path(name).expanduser() if own else CONF / group / f"{name}.yaml"
     try:
@@ -199,7 +213,7 @@ def read_preset(group: str, name: str) -> dict[str, Any]:
 
 def full_key(key: str) -> str:
     """`epochs` as `train.epochs`: a field's bare name serves where only one section has it."""
-    if key in KEYS or key in GROUPS or key.startswith("model.layers."):
+    if key in KEYS or key in GROUPS or key.startswith(LAYER_KEYS):
         return key
     if key == "experiment":
         raise CnnjaxError("experiments run from the shell; MLflow's is 'tracking.experiment'")

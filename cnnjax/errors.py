@@ -2,7 +2,8 @@
 
 import difflib
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -10,9 +11,18 @@ class CnnjaxError(ValueError):
     """A fault in the user's input or surroundings. The shell prints it without a traceback."""
 
 
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Put a name before any error about it."""
+    try:
+        yield
+    except CnnjaxError as error:
+        raise CnnjaxError(f"{name}: {error}") from error.__cause__
+
+
 def unknown(what: str, name: object, known: Collection[str]) -> CnnjaxError:
     """The error for a name that is not in `known`, with the nearest match."""
-    nearest = difflib.get_close_matches(str(name), known, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)
     hint = f"; did you mean '{nearest[0]}'?" if nearest else "."
     choices = f" Choose from: {', '.join(known)}" if 0 < len(known) <= 40 else ""
     return CnnjaxError(f"unknown {what} '{name}'{hint}{choices}")

@@ -28,6 +28,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
     It is for one writer at a time: a fixed temporary name means that crashes leave no pile.
     """
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     try:
         with partial.open("wb") as file:

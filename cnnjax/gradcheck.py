@@ -10,29 +10,37 @@ import numpy as np
 from jax import Array
 from tabulate import tabulate
 
+from cnnjax.geometry import Shape
 from cnnjax.layers.base import Layer, Mode, Weights
 from cnnjax.losses import LOSSES, Loss
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params, apply, delta_vjp, initial_params, trace
+from cnnjax.own_layers import BATCH, examine
 
 TOLERANCE = 1e-9
-BATCH = 3
+INPUT = "the input's δ"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GradientCheck:
-    errors: dict[str, float]
-    """By layer, the largest difference, relative to the largest true derivative."""
+    parts: dict[str, dict[str, float]]
+    """By rule and by what it differentiates: the largest difference over the largest true value."""
+
+    @property
+    def errors(self) -> dict[str, float]:
+        return {name: max(errors.values()) for name, errors in self.parts.items()}
 
     @property
     def failed(self) -> list[str]:
         return [name for name, error in self.errors.items() if not error <= TOLERANCE]
 
-    def __str__(self) -> str:
-        rows = [
-            (name, f"{error:.1e}", "MISMATCH" if name in self.failed else "ok")
-            for name, error in self.errors.items()
-        ]
+    def __repr__(self) -> str:
+        rows = []
+        for name, errors in self.parts.items():
+            wrong = ", ".join(part for part, error in errors.items() if not error <= TOLERANCE)
+            rows.append(
+                (name, f"{self.errors[name]:.1e}", f"MISMATCH in {wrong}" if wrong else "ok")
+            )
         return tabulate(rows, ["rule", "relative error", ""], disable_numparse=True)
 
 
@@ -40,68 +48,87 @@ def check_gradients(
     net: Network, loss: str = "cross_entropy", lowering: str = "auto", seed: int = 0
 ) -> GradientCheck:
     """Check each layer alone, so that a wrong rule is named, then the whole lowered network."""
-    rng = np.random.default_rng(seed)
+    examine(net, delta_rules=True)
+    rng, lowering = np.random.default_rng(seed), resolve(lowering)
     with jax.enable_x64():
-        # Weights that start at 0 or 1 would hide a rule that forgets them.
-        params = jax.tree.map(
-            lambda w: w + rng.uniform(0.1, 0.5, w.shape) * (w == w.ravel()[0]),
-            initial_params(net, rng.standard_normal),
-        )
-        key = jax.random.key(seed)
+        params, key = _nudged(initial_params(net, rng.standard_normal), rng), jax.random.key(seed)
         x = images = jnp.asarray(rng.standard_normal((BATCH, *net.input_shape)))
-        errors = {}
+        parts = {}
         for (name, layer, _), output in zip(net, net.shapes[1:], strict=True):
             delta = rng.standard_normal((BATCH, *output))
-            x, errors[name] = _check_layer(layer, params.get(name, {}), x, delta, key)
+            x, parts[name] = _check_layer(layer, params.get(name, {}), x, delta, key)
         logits = rng.standard_normal((BATCH, x[0].size))
         targets = rng.dirichlet(np.ones(x[0].size), BATCH)
-        errors[f"{loss} loss"] = _check_loss(LOSSES[loss], logits, targets)
+        parts[f"{loss} loss"] = _check_loss(LOSSES[loss], logits, targets)
         delta = rng.standard_normal(x.shape)
-        whole = _check_network(net, resolve(lowering), params, images, delta, key)
-        errors[f"whole network ({resolve(lowering)})"] = whole
-        return GradientCheck({name: float(error) for name, error in errors.items()})
+        whole = _check_network(net, lowering, params, images, delta, key)
+        parts[f"whole network ({lowering})"] = whole
+        return GradientCheck({name: jax.tree.map(float, part) for name, part in parts.items()})
 
 
-def _error(got: Any, want: Any, per_array: bool = True) -> Array:
-    if jax.tree.map(jnp.shape, got) != jax.tree.map(jnp.shape, want):
-        return jnp.array(jnp.inf)
-    differences = jax.tree.map(lambda a, b: jnp.abs(a - b).max(), got, want)
-    sizes = jnp.array([jnp.abs(array).max() for array in jax.tree.leaves(want)])
-    scale = jnp.maximum(sizes if per_array else sizes.max(), 1e-30)
-    return jnp.max(jnp.nan_to_num(jnp.array(jax.tree.leaves(differences)) / scale, nan=jnp.inf))
+@functools.lru_cache(maxsize=256)
+def rule_holds(layer: Layer, shape: Shape) -> bool:
+    """The check of one layer, on random inputs."""
+    rng = np.random.default_rng(0)
+    with jax.enable_x64():
+        weights = _nudged(layer.initial_weights(rng.standard_normal, shape), rng)
+        x, delta = (rng.standard_normal((BATCH, *s)) for s in (shape, layer.output_shape(shape)))
+        errors = _check_layer(layer, weights, x, delta, jax.random.key(0))[1]
+        return all(error <= TOLERANCE for error in errors.values())
+
+
+def _nudged(weights: Any, rng: np.random.Generator) -> Any:
+    """Weights that all start at 0 or 1 would hide a rule that forgets them."""
+
+    def nudge(w: Any) -> Array:
+        return jnp.asarray(w if np.ptp(w) else w + rng.uniform(0.1, 0.5, np.shape(w)), float)
+
+    return jax.tree.map(nudge, weights)
+
+
+def _error(got: Any, want: Any) -> Array:
+    differences = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.abs(a - b).max(), got, want))
+    scale = jnp.array([1e-30, *(jnp.abs(array).max() for array in jax.tree.leaves(want))]).max()
+    return jnp.nan_to_num(jnp.array([0, *differences]) / scale, nan=jnp.inf).max()
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _check_layer(
     layer: Layer, weights: Weights, x: Array, delta: Array, key: Array
-) -> tuple[Array, Array]:
+) -> tuple[Array, dict[str, Array]]:
     keys = jax.random.split(key, BATCH) if layer.random else None
-    errors = []
+    errors: dict[str, Array] = {}
     # Dropout and batch norm have one rule for training and one for inference.
     for train in (False, True) if layer.random or layer.mixes_examples else (True,):
         mode = Mode(train, keys)
         y, back = jax.vjp(functools.partial(layer.forward, mode=mode), weights, x)
-        errors.append(_error(layer.backward(weights, x, y, delta, mode), back(delta)))
-    return y, jnp.array(errors).max()
+        got, want = (
+            grads | {INPUT: d_x}
+            for grads, d_x in (layer.backward(weights, x, y, delta, mode), back(delta))
+        )
+        errors = {k: jnp.maximum(_error(got[k], want[k]), errors.get(k, 0)) for k in want}
+    return y, errors
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _check_loss(loss: Loss, z: Array, y: Array) -> Array:
-    return _error(loss.delta(z, y), jax.grad(lambda z: loss.value(z, y).sum())(z))
+def _check_loss(loss: Loss, z: Array, y: Array) -> dict[str, Array]:
+    return {INPUT: _error(loss.delta(z, y), jax.grad(lambda z: loss.value(z, y).sum())(z))}
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _check_network(
     net: Network, lowering: str, params: Params, images: Array, delta: Array, key: Array
-) -> Array:
+) -> dict[str, Array]:
     definition = functools.partial(apply, net, train=True, key=key, lowering="lax")
-    _, true_back = jax.vjp(definition, params, images)
-    _, back = delta_vjp(net, params, images, train=True, key=key, lowering=lowering)
-    want = true_back(delta)
-    # Training has no use for the images' derivative, and so may choose other forms.
-    in_training = trace(
-        params, images, Mode(True, jax.random.split(key, BATCH)), net.steps(lowering, True)
+    true_grads, true_d_images = jax.vjp(definition, params, images)[1](delta)
+    grads, d_images = delta_vjp(net, params, images, train=True, key=key, lowering=lowering)[1](
+        delta
     )
-    got = back(delta), in_training.backward(delta)[0]
-    # A bias before batch norm has a true gradient of zero, so it has no scale of its own.
-    return _error(got, (want, want[0]), per_array=False)
+    # Training has no use for the images' derivative, and so may choose other forms.
+    mode = Mode(True, jax.random.split(key, BATCH))
+    in_training = trace(params, images, mode, net.steps(lowering, True)).backward(delta)[0]
+    # The weights share one scale, since a bias before batch norm has a true gradient of zero.
+    return {
+        "the weights": _error((grads, in_training), (true_grads, true_grads)),
+        INPUT: _error(d_images, true_d_images),
+    }

@@ -6,7 +6,6 @@ import functools
 import itertools
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,21 +15,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from cnnjax.errors import CnnjaxError, whole_number
+from cnnjax.errors import CnnjaxError, blaming, whole_number
 from cnnjax.geometry import Shape, dimensions
 from cnnjax.layers.base import Layer, Mode, Normal, Weights, build_layer, describe_layer
 from cnnjax.lowerings import Step, lower, resolve
 
 Params = dict[str, Weights]
-
-
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """Put a layer's name before any error about it."""
-    try:
-        yield
-    except CnnjaxError as error:
-        raise CnnjaxError(f"{name}: {error}") from None
 
 
 def number(prefixes: Sequence[str]) -> tuple[str, ...]:
@@ -60,7 +50,8 @@ class Network:
             raise CnnjaxError("each layer needs a name of its own")
         for name, layer in zip(names, layers, strict=True):
             with blaming(name):
-                shapes.append(tuple(layer.output_shape(shapes[-1])))
+                output = layer.output_shape(shapes[-1])
+                shapes.append(tuple(whole_number("each size of its output", n) for n in output))
         vars(self).update(
             input_shape=shapes[0], layers=tuple(layers), names=names, shapes=tuple(shapes)
         )

@@ -1,14 +1,17 @@
-"""Worker processes end with the command that started them, even if it is killed outright."""
+"""What concerns a whole process: when it ends, and when it collects garbage."""
 
 import contextlib
+import gc
 import os
 import threading
 import time
-
-import psutil
+from collections.abc import Iterator
 
 
 def die_with(command: int) -> None:
+    """End this worker with the command that started it, even if that is killed outright."""
+    import psutil
+
     def watch() -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(command)
@@ -18,3 +21,15 @@ def die_with(command: int) -> None:
 
     if command != os.getpid():
         threading.Thread(target=watch, daemon=True).start()
+
+
+@contextlib.contextmanager
+def quick_imports() -> Iterator[None]:
+    """Importing JAX or MLflow makes no garbage, but would trigger hundreds of collections."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -22,16 +22,17 @@ class LayerSummary:
     multiply_adds: int
     activation_bytes: int
     """The output for one image, in float32."""
-    local_field: Pair
-    receptive_field: Pair
-    jump: Pair
-    start: Pair
+    local_field: Pair | None
+    """None if a user's layer resizes the image and does not say how; the fields after it too."""
+    receptive_field: Pair | None
+    jump: Pair | None
+    start: Pair | None
     """Where the first unit's receptive field starts; negative inside the padding."""
     unseen: Pair
     """The rows and columns of the layer's input that no window covers."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Summary:
     input_shape: Shape
     parameters: int
@@ -42,14 +43,16 @@ class Summary:
     def as_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         def costs(part: "LayerSummary | Summary") -> list[str]:
             memory = f"{part.activation_bytes / 1024:,.1f} KiB"
             return [f"{part.parameters:,}", f"{part.multiply_adds:,}", memory]
 
         rows = [["input", "", dimensions(self.input_shape)]]
         for layer in self.layers:
-            fields = [dimensions(layer.local_field), dimensions(layer.receptive_field)]
+            fields = [
+                dimensions(f) if f else "?" for f in (layer.local_field, layer.receptive_field)
+            ]
             unseen = "rows {}, columns {}".format(*layer.unseen) if any(layer.unseen) else ""
             shape = dimensions(layer.output_shape)
             rows.append([layer.name, layer.type, shape, *costs(layer), *fields, unseen])
@@ -62,10 +65,14 @@ class Summary:
 
 def summarize(net: Network) -> Summary:
     layers = []
-    field = ReceptiveField()
+    field: ReceptiveField | None = ReceptiveField()
     for (name, layer, shape), output in zip(net, net.shapes[1:], strict=True):
         spans = layer.spans(shape)
-        field = field.through(spans) if spans else field
+        local: Pair | None = (1, 1)
+        if spans:
+            local, field = (spans[0].size, spans[1].size), field and field.through(spans)
+        elif output[:-1] != shape[:-1]:
+            local = field = None
         parameters = sum(
             math.prod(size)
             for key, size in net.weight_shapes.get(name, {}).items()
@@ -79,10 +86,10 @@ def summarize(net: Network) -> Summary:
                 parameters=parameters,
                 multiply_adds=layer.multiply_adds(shape),
                 activation_bytes=4 * math.prod(output),
-                local_field=(spans[0].size, spans[1].size) if spans else (1, 1),
-                receptive_field=field.size,
-                jump=field.jump,
-                start=field.start,
+                local_field=local,
+                receptive_field=field.size if field else None,
+                jump=field.jump if field else None,
+                start=field.start if field else None,
                 unseen=(spans[0].unseen, spans[1].unseen) if spans else (0, 0),
             )
         )

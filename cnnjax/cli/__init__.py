@@ -18,7 +18,7 @@ COMMANDS = {
     "ui": ("results", "[--port PORT]", "open MLflow's dashboard on the latest sweep"),
     "predict": ("models", "RUN PATH...", "classify image files, as CSV"),
     "evaluate": ("models", "RUN [overrides]", "score a run on a data set, class by class"),
-    "export": ("models", "RUN [--out FOLDER]", "write a model for `mlflow models serve`"),
+    "export": ("models", "RUN [--out PATH]", "write a model to serve with MLflow, or a checkpoint"),
 }
 EXAMPLE = "cnnjax train -m model.stride=1,2 model.window=3,5 model.pool=max,avg,l2"
 
@@ -45,6 +45,8 @@ def _dispatch(arguments: list[str]) -> int:
         print("cnnjax", importlib.import_module("importlib.metadata").version("cnnjax"))
         return 0
     name, *rest = arguments
+    if name == "serve":
+        raise CnnjaxError("`cnnjax export RUN` writes a model, and says how to serve it")
     check_choice("command", name, COMMANDS)
     module = importlib.import_module(f"cnnjax.cli.{COMMANDS[name][0]}")
     return getattr(module, name)(rest) or 0
@@ -52,6 +54,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 def run(arguments: list[str]) -> int:
     """One command's exit status."""
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     try:
         status = _dispatch(arguments)
         sys.stdout.flush()

@@ -3,11 +3,10 @@
 import argparse
 import json
 
-from cnnjax.architecture import build_network
+from cnnjax.api.settings import declared_network
 from cnnjax.cli.overrides import compose
 from cnnjax.cli.parsing import parser_for
 from cnnjax.config import Config
-from cnnjax.data.standard import declared_shape
 from cnnjax.errors import CnnjaxError
 from cnnjax.network import Network
 from cnnjax.summary import summarize
@@ -20,7 +19,7 @@ def _network(
     parser.add_argument("--config-dir", "-cd", help="a folder of your own configs, as for train")
     options = parser.parse_intermixed_args(arguments)
     config = compose(options.overrides, options.config_dir)
-    return options, config, build_network(config.model, *declared_shape(config))
+    return options, config, declared_network(config)
 
 
 def summary(arguments: list[str]) -> None:

@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from tqdm import tqdm
 
 from cnnjax.cli.command import Command
+from cnnjax.cli.jobs import JobConfigs
 from cnnjax.cli.overrides import Refusal, plain
 from cnnjax.errors import CnnjaxError
 from cnnjax.processes import die_with
@@ -90,7 +91,7 @@ def _objective(result: Result, is_grid: bool) -> float:
 
 def _print_outcome(sweep: Sweep) -> None:
     results = sweep.results()
-    if not sweep.trials:
+    if not sweep.trials or (not sweep.part_of and all(r.outcome.is_fault for r in results)):
         return
     if sweep.part_of:
         for result in results:
@@ -133,20 +134,10 @@ class Batches:
 
     def __init__(self, context: HydraContext, config: DictConfig) -> None:
         self.context, self.config = context, config
-        # The sweeper composes every job to check it. Keeping those configs halves Hydra's work.
-        loader = context.config_loader
-        self.composed: dict[tuple[str, ...], DictConfig] = {}
-        self.load = loader.load_sweep_config
-        vars(loader)["load_sweep_config"] = self._load_and_keep
-
-    def _load_and_keep(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
-        self.composed[tuple(sweep_overrides)] = config = self.load(master_config, sweep_overrides)
-        return config
+        self.jobs = JobConfigs(context.config_loader)
 
     def _job_config(self, overrides: Sequence[str], number: int) -> DictConfig:
-        config = self.composed.pop(tuple(overrides), None) or self.load(
-            self.config, list(overrides)
-        )
+        config = self.jobs.take(self.config, overrides)
         with open_dict(config):
             config.hydra.job.id = config.hydra.job.num = number
         return config

@@ -14,12 +14,13 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from cnnjax.config import DEFAULTS, GROUPS, KEYS, Config, read_preset, validate
+from cnnjax.config import DEFAULTS, GROUPS, KEYS, Config, is_yaml, read_preset, validate
 from cnnjax.errors import CnnjaxError, unknown
 from cnnjax.files import CONF
 from cnnjax.tracking.location import redact
 
 OVERRIDE = re.compile(r"([+~]*)([\w.]+)=(.*)", re.DOTALL)
+NAMES = [*GROUPS, "experiment", *KEYS]
 TEXT_KEYS = ("data.path", "data.mirror", "tracking.uri", "tracking.experiment", "tracking.name")
 SECRET_HOMES = {"tracking.uri": "MLFLOW_TRACKING_URI", "data.mirror": "CNNJAX_MIRROR"}
 PLAIN_TEXT = re.compile(r"[a-zA-Z0-9_/:.+\-%*@?|]*")
@@ -36,6 +37,9 @@ def prepare(arguments: list[str], sweeping: bool = False) -> list[str]:
 
 
 def _prepare(argument: str, sweeping: bool) -> str:
+    flag = argument.removeprefix("--").partition("=")[0].replace("-", "_")
+    if argument.startswith("--") and (meant := [k for k in NAMES if k.split(".")[-1] == flag]):
+        raise CnnjaxError(f"settings are not flags: write {meant[0]}=VALUE")
     if not (match := OVERRIDE.fullmatch(argument)):
         return argument
     prefix, key, value = match.groups()
@@ -43,22 +47,36 @@ def _prepare(argument: str, sweeping: bool) -> str:
     if not (
         prefix or key in KEYS or key in sections or key.startswith(("hydra.", "model.layers."))
     ):
-        raise unknown("key", key, [*KEYS, *GROUPS, "experiment"])
+        raise unknown("key", key, NAMES)
     if key in SECRET_HOMES and redact(value) != value:
         # Hydra writes every override into its logs and job folders, so it must not see this one.
         os.environ[SECRET_HOMES[key]] = value.strip("'\"")
         return f"{key}=${{oc.env:{SECRET_HOMES[key]}}}"
-    if key in GROUPS:
-        for file in (name for name in value.split(",") if name.endswith((".yaml", ".yml"))):
-            folder, _, name = f"{key}/{file}".rpartition("/")
-            group = re.sub("/+", "/", folder).rstrip("/")
-            ConfigStore.instance().store(name, read_preset(key, file), group, package=key)
+    names = [name.strip("'\"") for name in (value.split(",") if sweeping else [value])]
+    if key in GROUPS and any(_is_users_file(key, name) for name in names):
+        return f"{prefix}{key}={','.join(_preset(key, name) for name in names)}"
     is_grammar = value[:1] in "'\"" or "${" in value or (sweeping and "," in value)
-    if key in TEXT_KEYS and not is_grammar and not PLAIN_TEXT.fullmatch(value):
-        # Hydra's grammar would refuse the brackets, commas and accents in ordinary names.
-        quoted = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value)
-        return f"{prefix}{key}='{quoted}'"
-    return argument
+    return f"{prefix}{key}={_quoted(value)}" if key in TEXT_KEYS and not is_grammar else argument
+
+
+def _is_users_file(group: str, name: str) -> bool:
+    return is_yaml(name) or (group == "data" and not name.isidentifier() and Path(name).exists())
+
+
+def _quoted(text: str) -> str:
+    """Hydra's grammar would refuse the brackets, commas and accents in ordinary names."""
+    if PLAIN_TEXT.fullmatch(text):
+        return text
+    return "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text) + "'"
+
+
+def _preset(group: str, name: str) -> str:
+    """Make a user's own file one of Hydra's presets, under its path."""
+    if _is_users_file(group, name):
+        folder, _, file = f"{group}/{name}".rpartition("/")
+        folder = re.sub("/+", "/", folder).rstrip("/")
+        ConfigStore.instance().store(file, read_preset(group, name), folder, package=group)
+    return _quoted(name)
 
 
 @contextmanager
@@ -88,6 +106,8 @@ def plain(config: DictConfig) -> dict[str, Any]:
 
 def compose(arguments: list[str], config_dir: str | None = None) -> Config:
     """The config that `cnnjax train` would use with these overrides."""
+    for word in (word for word in arguments if "=" not in word and not word.startswith("~")):
+        raise CnnjaxError(f"'{word}' is not an override such as model=lenet5 or model.stride=2")
     extra = [f"hydra.searchpath=['file://{Path(config_dir).absolute()}']"] if config_dir else []
     with plain_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         return validate(plain(hydra.compose("config", prepare(arguments) + extra)))

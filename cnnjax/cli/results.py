@@ -1,8 +1,9 @@
 """`report` and `ui`: the commands that show what a sweep found."""
 
+import re
 from pathlib import Path
 
-from cnnjax.cli.parsing import STORE_HELP, StoreArguments, add_import_option, parser_for
+from cnnjax.cli.parsing import STORE_HELP, data_arguments, parse_with_store, parser_for, take_store
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking.location import Location
 
@@ -11,52 +12,39 @@ SWEEP_HELP = "a sweep's name or run id (default: the latest)"
 
 def report(arguments: list[str]) -> None:
     parser = parser_for("report", STORE_HELP)
-    parser.add_argument("sweep", nargs="?", help=SWEEP_HELP)
-    parser.add_argument(
-        "--out", type=Path, default=Path("report.html"), help="a CSV goes beside it"
-    )
-    parser.add_argument("--run", help="picture only this run: an id, a checkpoint file, or `best`")
-    parser.add_argument(
-        "--image", help="the image to follow: a file, or a validation image's number"
-    )
-    parser.add_argument(
-        "--filter", help="whose favourite patches to show, such as conv2 or conv2:7"
-    )
-    add_import_option(parser)
-    store = StoreArguments.take(arguments)
-    options = parser.parse_args(store.rest)
+    add = parser.add_argument
+    add("words", nargs="*", metavar="SWEEP", help=f"{SWEEP_HELP}, then any overrides of data")
+    add("--out", type=Path, default=Path("report.html"), help="a CSV goes beside it")
+    add("--run", help="picture only this run: an id, a checkpoint file, or `best`")
+    add("--image", help="the image to follow: a file, or a validation image's number")
+    add("--filter", help="whose favourite patches to show, such as conv2 or conv2:7")
+    options, store = parse_with_store(parser, arguments)
+    overrides = [word for word in options.words if re.match(r"\+*data(\.\w+)?=", word)]
+    sweeps = [word for word in options.words if word not in overrides]
+    if sweeps[0 if options.run else 1 :]:
+        raise CnnjaxError(f"report takes one sweep or one --run, and '{sweeps[-1]}' is one more")
 
-    from cnnjax.api import write_report
-    from cnnjax.architecture import import_layers
+    from cnnjax.api.reports import write_report
 
-    import_layers(options.imports)
-    written = write_report(
-        options.out,
-        options.sweep,
-        run=options.run,
-        image=int(options.image) if (options.image or "").isdecimal() else options.image,
-        filter=options.filter,
-        uri=store.uri,
-        experiment=store.experiment,
-    )
-    if written.findings:
-        print(written.findings, end="\n\n")
-    print("Wrote", " and ".join(map(str, written.files)))
+    sweep = sweeps[0] if sweeps else None
+    image = int(options.image) if (options.image or "").isdecimal() else options.image
+    focus = {"run": options.run, "image": image, "filter": options.filter}
+    print(write_report(options.out, sweep, **focus, **store, **data_arguments(overrides)))
 
 
 def ui(arguments: list[str]) -> None:
     parser = parser_for("ui", STORE_HELP)
     parser.add_argument("sweep", nargs="?", help=SWEEP_HELP)
     parser.add_argument("--port", type=int, help="default: 5000, or any free one")
-    store = StoreArguments.take(arguments)
-    options = parser.parse_args(store.rest)
+    store, rest = take_store(arguments)
+    options = parser.parse_args(rest)
 
     from cnnjax.tracking import dashboard
     from cnnjax.tracking.store import reading
 
-    location = Location.of(store.uri)
+    location = Location.of(store["uri"])
     with reading(location) as opened:
-        sweep = opened.sweep(options.sweep, store.experiment)
+        sweep = opened.sweep(options.sweep, store["experiment"])
     if location.is_server:
         print(dashboard.sweep_link(str(location), sweep))
         return

@@ -7,15 +7,21 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image
 
 from cnnjax.data.cache import Supply
 from cnnjax.data.labels import flat_labels, number_classes
-from cnnjax.data.pictures import fit
+from cnnjax.data.pictures import fit_array
 from cnnjax.errors import CnnjaxError
 from cnnjax.geometry import Shape, dimensions
 
 BLOCK_BYTES = 16 << 20
+
+
+def as_array(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise CnnjaxError(f"{name} holds images of different sizes") from None
 
 
 @dataclass(frozen=True)
@@ -29,10 +35,7 @@ class Stored:
 
     @classmethod
     def of(cls, name: str, values: Any) -> "Stored":
-        try:
-            array = np.asarray(values)
-        except ValueError:
-            raise CnnjaxError(f"{name} holds images of different sizes") from None
+        array = as_array(name, values)
         return cls(name, array.shape, array.dtype, lambda: iter([array]))
 
     @classmethod
@@ -87,6 +90,8 @@ def _scale(stored: Stored) -> int:
         return 1
     extremes = np.array([(block.min(), block.max()) for block in stored.blocks()], np.float64)
     low, high = extremes.min(), extremes.max()
+    if np.isnan(extremes).any():
+        raise CnnjaxError(f"{stored.name} has pixels that are not numbers")
     if not (low > -1e-3 and high < 255.5):
         raise CnnjaxError(
             f"{stored.name} has values from {low:g} to {high:g}, so black and white are unclear: "
@@ -95,6 +100,16 @@ def _scale(stored: Stored) -> int:
     if stored.dtype.kind == "f" and 1.001 < high < 2:
         raise CnnjaxError(f"{stored.name} reaches {high:g}: clip it to 0…1, or save it as uint8")
     return 255 if stored.dtype.kind in "bf" and high <= 1.001 else 1
+
+
+def check_one_scale(images: np.ndarray) -> None:
+    """An image's answer must not depend on its neighbours, which decide the scale of floats."""
+    if images.dtype.kind == "f" and images.size and images.max() >= 2:
+        peaks = images.reshape(len(images), -1).max(1)
+        if (dark := np.flatnonzero((peaks > 0) & (peaks <= 1.001))).size:
+            raise CnnjaxError(
+                f"image {dark[0]} runs from 0 to 1 and others to 255; make them alike, or integers"
+            )
 
 
 def pixels(stored: Stored, shape: Shape, scale: int | None = None) -> Iterator[np.ndarray]:
@@ -111,9 +126,7 @@ def pixels(stored: Stored, shape: Shape, scale: int | None = None) -> Iterator[n
             continue
         step = max(1, BLOCK_BYTES // math.prod(shape))
         for start in range(0, len(block), step):
-            part = block[start : start + step]
-            planes = part[..., 0] if own[2] == 1 else part
-            yield np.stack([fit(Image.fromarray(image), shape) for image in planes])
+            yield np.stack([fit_array(image, shape) for image in block[start : start + step]])
 
 
 def supply_arrays(splits: Mapping[str, tuple[Stored, Any]], shape: Shape | None) -> Supply:

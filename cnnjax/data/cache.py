@@ -57,21 +57,30 @@ def file_stamp(paths: Iterable[str | Path]) -> str:
     return stamp.hexdigest()
 
 
-def cached(identity: Any, stamp: str, supply: Callable[[], Supply]) -> Collection:
-    """The entry for `identity`, built from `supply` unless it is whole and has this `stamp`."""
-    entry = cache_folder("data") / digest(identity)
-    entry.mkdir(exist_ok=True)
+def cached(
+    source: list[Any], shape: Shape | None, stamp: str, supply: Callable[[], Supply]
+) -> Collection:
+    """The source's entry at `shape`, built from `supply` unless it is whole and has `stamp`."""
     stamp = f"{DECODING_VERSION} {stamp}"
+    entry, at_own_shape = (cache_folder("data") / digest([*source, s]) for s in (shape, None))
+    if shape and at_own_shape.is_dir():
+        with FileLock(at_own_shape / "lock"):
+            if found := _read(at_own_shape, stamp, shape):
+                return found
+    entry.mkdir(exist_ok=True)
     with FileLock(entry / "lock"):
-        try:
-            meta = json.loads((entry / "meta.json").read_bytes())
+        return _read(entry, stamp, shape) or _fill(entry, stamp, supply())
+
+
+def _read(entry: Path, stamp: str, shape: Shape | None) -> Collection | None:
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        meta = json.loads((entry / "meta.json").read_bytes())
+        if shape in (None, tuple(meta["description"]["shape"])):
             with (entry / "content").open("rb") as file:
                 content_hash = hashlib.file_digest(file, "sha256").hexdigest()
             if meta["check"] == digest([meta["description"], content_hash, stamp]):
                 return _open(entry, meta["description"], content_hash)
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            pass
-        return _fill(entry, stamp, supply())
+    return None
 
 
 def _fill(entry: Path, stamp: str, supply: Supply) -> Collection:

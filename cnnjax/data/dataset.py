@@ -1,6 +1,7 @@
 """Every source becomes one array of uint8 images, with labels and three lists of indices."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,10 @@ class Collection:
         ends = np.cumsum(list(self.counts.values()))
         parts = np.split(np.arange(len(self.labels), dtype=np.int32), ends[:-1])
         return dict(zip(self.counts, parts, strict=True))
+
+
+Loader = Callable[[Shape], Collection]
+"""Gives a source's images at a shape."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,23 +79,24 @@ def guess_shape(files: Sequence[str]) -> Shape:
     return typical_shape(sizes or [(1, 1)], colour)
 
 
-def _decode_block(files: Sequence[str], shape: Shape) -> tuple[np.ndarray, list[str], bool]:
+def _decode_block(files: Sequence[str | bytes], shape: Shape) -> tuple[np.ndarray, list[str], bool]:
     block, faults, any_colour = np.zeros((len(files), *shape), np.uint8), [], False
     for row, file in enumerate(files):
+        name = f"a file of {len(file):,} bytes" if isinstance(file, bytes) else file
         try:
             block[row], colour = pictures.decode(file, shape)
             any_colour |= colour
         except CnnjaxError:
             raise
         except UnidentifiedImageError:
-            faults.append(f"{file}: not a PNG, JPEG, BMP, WebP, TIFF, GIF or PPM image")
+            faults.append(f"{name}: not a PNG, JPEG, BMP, WebP, TIFF, GIF or PPM image")
         except pictures.UNREADABLE as error:
-            faults.append(f"{file}: {getattr(error, 'strerror', None) or error}")
+            faults.append(f"{name}: {getattr(error, 'strerror', None) or error}")
     return block, faults, any_colour
 
 
 def decode_files(
-    files: Sequence[str], shape: Shape, expect_grey: bool = False
+    files: Sequence[str | bytes], shape: Shape, expect_grey: bool = False
 ) -> Iterator[np.ndarray]:
     """The images in order, in blocks. One error at the end names every unreadable file."""
     import joblib  # it changes the environment, which importing cnnjax must not

@@ -78,7 +78,7 @@ def load_folder(root: Path, shape: Shape | None) -> Collection:
         guess = guess_shape(files)
         return supply(guess, expect_grey=guess[2] == 1)
 
-    entry = ["folder", str(root), shape], file_stamp(files)
+    entry = ["folder", str(root)], shape, file_stamp(files)
     try:
         return cached(*entry, lambda: supply(shape) if shape else guessed())
     except FoundColour:

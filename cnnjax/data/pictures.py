@@ -103,6 +103,10 @@ def fit(image: Image.Image, shape: Shape) -> np.ndarray:
     return np.asarray(image).reshape(shape)
 
 
+def fit_array(image: np.ndarray, shape: Shape) -> np.ndarray:
+    return fit(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), shape)
+
+
 def as_viewed(image: Image.Image, shape: Shape) -> np.ndarray:
     turn = TURNS.get(_orientation(image))
     return fit(image if turn is None else image.transpose(turn), shape)
@@ -122,9 +126,9 @@ def _plain_jpeg(content: bytes, shape: Shape) -> np.ndarray | None:
         return None
 
 
-def decode(path: str, shape: Shape) -> tuple[np.ndarray, bool]:
-    """The picture, and whether its file is in colour."""
-    content = Path(path).read_bytes()
+def decode(file: str | bytes, shape: Shape) -> tuple[np.ndarray, bool]:
+    """The picture in a file, given by its name or its content, and whether it is in colour."""
+    content = file if isinstance(file, bytes) else Path(file).read_bytes()
     if (plain := _plain_jpeg(content, shape)) is not None:
         return plain, shape[2] == 3
     with open_picture(io.BytesIO(content)) as image:

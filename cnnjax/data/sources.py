@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from cnnjax.config import DataConfig
-from cnnjax.data.arrays import Stored, pixels, supply_arrays
+from cnnjax.data.arrays import Stored, as_array, check_one_scale, pixels, supply_arrays
 from cnnjax.data.cache import Supply, cached, file_stamp
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS, Collection
 from cnnjax.data.decoding import decode_files, expand
@@ -43,15 +43,15 @@ def load_collection(config: DataConfig, shape: Shape | None, arrays: Any = None)
     if source == "mnist5k":
         if path:
             raise CnnjaxError("data.path needs a source, such as data=folder, data=npz or data=idx")
-        return cached([source, shape], file_stamp([mnist5k_file()]), lambda: supply_mnist5k(shape))
+        return cached([source], shape, file_stamp([mnist5k_file()]), lambda: supply_mnist5k(shape))
     if path:
         return _load_local(source, path, shape)
     if source not in STANDARD:
         raise CnnjaxError(f"data={source} needs data.path")
-    whole = cached([source], "published", lambda: _download(source, config.mirror))
+    whole = cached([source], None, "published", lambda: _download(source, config.mirror))
     if shape in (None, whole.images.shape[1:]):
         return whole
-    return cached([source, shape], whole.fingerprint, lambda: _resized(whole, shape))
+    return cached([source], shape, whole.fingerprint, lambda: _resized(whole, shape))
 
 
 def _load_tfds(config: DataConfig, path: Path | None, shape: Shape | None) -> Collection:
@@ -67,7 +67,7 @@ def _load_tfds(config: DataConfig, path: Path | None, shape: Shape | None) -> Co
         return supply_tfds(name, path, shape)
 
     stamp = file_stamp(sorted(path.glob(f"{name.partition(':')[0]}/**/*")) if path else [])
-    return cached(["tfds", name, str(path), shape], stamp, supply)
+    return cached(["tfds", name, str(path)], shape, stamp, supply)
 
 
 def _load_local(source: str, path: Path, shape: Shape | None) -> Collection:
@@ -82,8 +82,8 @@ def _load_local(source: str, path: Path, shape: Shape | None) -> Collection:
         return load_folder(path, shape)
     if not files:
         raise CnnjaxError(f"{path} is not a folder of IDX files such as train-images-idx3-ubyte.gz")
-    identity = [source, str(path), shape]
-    return cached(identity, file_stamp(files), lambda: _supply(source, path, files, shape))
+    stamp = file_stamp(files)
+    return cached([source, str(path)], shape, stamp, lambda: _supply(source, path, files, shape))
 
 
 def _supply(source: str, path: Path, files: list[Path], shape: Shape | None) -> Supply:
@@ -127,16 +127,22 @@ def _splits(data: Any) -> dict[str, tuple[Stored, Any]]:
 
 
 def image_blocks(images: Any, shape: Shape) -> Iterator[np.ndarray]:
-    """Files, folders, Pillow images, or an array of one or more images, as uint8 (N, *shape)."""
-    images = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
-    if isinstance(images, Sequence) and all(isinstance(i, str | os.PathLike) for i in images):
+    """Files, their bytes, folders, Pillow images or an array of images, as uint8 (N, *shape)."""
+    images = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
+
+    def are(kind: Any) -> bool:
+        return isinstance(images, Sequence) and all(isinstance(image, kind) for image in images)
+
+    if are(str | os.PathLike):
         return decode_files(expand(images), shape)
-    if isinstance(images, Sequence) and all(isinstance(i, Image.Image) for i in images):
+    if are(bytes):
+        return decode_files(images, shape)
+    if are(Image.Image):
         return (as_viewed(image, shape)[None] for image in images)
-    array = np.asarray(images)
-    return pixels(
-        Stored.of("the array", array[None] if _is_one_image(array.shape, shape) else array), shape
-    )
+    array = as_array("the array", images)
+    array = array[None] if _is_one_image(array.shape, shape) else array
+    check_one_scale(array)
+    return pixels(Stored.of("the array", array), shape)
 
 
 def _is_one_image(given: Shape, shape: Shape) -> bool:

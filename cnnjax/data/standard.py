@@ -41,7 +41,7 @@ CIFAR_RECORD_BYTES = 1 + 3 * 32 * 32
 def declared_shape(config: Config) -> tuple[Shape, int]:
     """The image shape and the number of classes, without reading any data."""
     standard = STANDARD.get("mnist" if config.data.source == "idx" else config.data.source)
-    shape = config.data.shape or config.model.input or (standard and standard.shape)
+    shape = config.image_shape or (standard and standard.shape)
     if not shape:
         raise CnnjaxError("this command reads no data: give data.shape=[H,W,C] and data.classes=N")
     return tuple(shape), config.data.classes or 10

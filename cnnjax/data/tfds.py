@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 import requests
-from PIL import Image
 
 from cnnjax.data.cache import Supply
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS
 from cnnjax.data.decoding import SAMPLED_FILES, typical_shape
-from cnnjax.data.pictures import fit
+from cnnjax.data.pictures import fit_array
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import cache_folder
 from cnnjax.geometry import Shape
@@ -114,10 +113,7 @@ def supply_tfds(name: str, data_dir: Path | None, shape: Shape | None) -> Supply
     def blocks() -> Iterator[np.ndarray]:
         for source in sources.values():
             for example in source:
-                image = example[image_key]
-                yield fit(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), final)[
-                    None
-                ]
+                yield fit_array(example[image_key], final)[None]
 
     return Supply(final, tuple(builder.info.features[label_key].names), labels, blocks())
 

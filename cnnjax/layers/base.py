@@ -1,14 +1,16 @@
 """What every layer provides, and what it is told about the pass it takes part in."""
 
 import dataclasses
+import inspect
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from jax import Array
 
-from cnnjax.errors import CnnjaxError, check_choice
-from cnnjax.geometry import IntOrPair, Padding, Shape, Spans, Window
+from cnnjax.errors import CnnjaxError, check_choice, unknown
+from cnnjax.geometry import IntOrPair, Padding, Shape, Span, Spans, Window
 
 Weights = dict[str, Any]
 Normal = Callable[[Shape], Any]
@@ -54,6 +56,13 @@ class Layer:
 
     def __init_subclass__(cls) -> None:
         if "type_name" in vars(cls):
+            # A notebook may redefine a layer, or move it into a module.
+            holder = LAYER_TYPES.get(cls.type_name, cls).__module__
+            if holder not in (cls.__module__, "__main__") and holder in sys.modules:
+                raise CnnjaxError(
+                    f"{holder} and {cls.__module__} both have the type_name '{cls.type_name}'; "
+                    "give each layer its own"
+                )
             LAYER_TYPES[cls.type_name] = cls
 
     @classmethod
@@ -67,6 +76,8 @@ class Layer:
 
     def spans(self, shape: Shape) -> Spans | None:
         """The window that one unit sees of its input, if it sees more than one position."""
+        if len(shape) == 3 and tuple(self.output_shape(shape))[:-1] in ((), (1, 1)):
+            return Span(shape[0], shape[0], 1), Span(shape[1], shape[1], 1)
         return None
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -112,9 +123,16 @@ class Sliding:
         return self.geometry.spans(shape)
 
 
+def is_built_in(layer: Layer) -> bool:
+    return type(layer).__module__.startswith("cnnjax.")
+
+
 def layer_class(description: Mapping[str, Any]) -> type[Layer]:
-    check_choice("layer type", description.get("type"), LAYER_TYPES)
-    return LAYER_TYPES[description["type"]]
+    name = description.get("type")
+    if not isinstance(name, str) or name not in LAYER_TYPES:
+        own = "A layer of your own needs a type_name, and its module imported"
+        raise CnnjaxError(f"{unknown('layer type', name, LAYER_TYPES)}. {own}")
+    return LAYER_TYPES[name]
 
 
 def build_layer(description: Mapping[str, Any]) -> Layer:
@@ -127,6 +145,8 @@ def build_layer(description: Mapping[str, Any]) -> Layer:
         if name != "type"
     }
     for name in values:
+        if name not in fields and name in inspect.get_annotations(kind):
+            raise CnnjaxError(f"put @dataclass(frozen=True) above the class {kind.__name__}")
         check_choice(f"{kind.type_name} field", name, fields)
     for name, field in fields.items():
         if name not in values and field.default is field.default_factory is dataclasses.MISSING:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jax import Array, lax
 
 from cnnjax.errors import whole_number
-from cnnjax.geometry import Shape, Span, Spans
+from cnnjax.geometry import Shape
 from cnnjax.layers.linear import Linear
 
 
@@ -22,11 +22,6 @@ class Dense(Linear):
     @classmethod
     def name_prefix(cls) -> str:
         return "fc"
-
-    def spans(self, shape: Shape) -> Spans | None:
-        if len(shape) != 3:
-            return None
-        return Span(shape[0], shape[0], 1), Span(shape[1], shape[1], 1)
 
     def output_shape(self, shape: Shape) -> Shape:
         return (self.units,)

@@ -11,6 +11,7 @@ from cnnjax.errors import check_choice
 from cnnjax.geometry import Shape
 from cnnjax.layers import Activation, BatchNorm, Conv, Dense, Layer, Pool
 from cnnjax.layers.activation import ACTIVATIONS
+from cnnjax.layers.base import is_built_in
 from cnnjax.layers.linear import Bias, Core, Product
 from cnnjax.lowerings.batch_last import Columns, Flattened, Strips, Tiles
 from cnnjax.lowerings.channels_last import BandedConv, PatchConv
@@ -107,9 +108,7 @@ def _cpu_steps(layers: Sequence[Named], fixed_images: bool) -> list[Step]:
 
 def _may_choose(layer: Layer) -> bool:
     """Whether a layer may send δ to only one of several equal values."""
-    if type(layer) is Pool:
-        return layer.kind == "max"
-    return not type(layer).__module__.startswith("cnnjax.")
+    return layer.kind == "max" if type(layer) is Pool else not is_built_in(layer)
 
 
 def _cpu_core(

@@ -4,40 +4,56 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from cnnjax.report.statistics import Scores, effects
+from cnnjax.report.statistics import Effect, Scores, effects
 from cnnjax.report.tables import DESIGN_HEADERS, Design, design_rows, designs
 from cnnjax.tracking.records import Outcome, Result, short_keys
 
+INTERVALS = (
+    "Effects compare trials seed by seed, so their intervals can be narrower than the ranking's. "
+    "About one in twenty will miss. They cover the noise of training, not the choice of "
+    "validation images; add data.split_seed=0,1,2 to average over that."
+)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Findings:
     results: list[Result]
     designs: list[Design]
     scores: Scores
-    sentences: dict[str, list[str]]
+    effects: dict[str, list[Effect]]
     """By factor."""
-    notes: list[str]
 
     @classmethod
     def of(cls, results: list[Result]) -> "Findings":
-        scores, found = Scores.of(results), designs(results)
-        sentences = {
-            short: [effect.sentence(short) for effect in effects(scores, key)]
-            or [f"No two finished trials differ in {short} alone, so its effect is unknown."]
-            for key, short in short_keys(list(scores.levels)).items()
+        scores = Scores.of(results)
+        factors = short_keys(list(scores.levels))
+        found = {short: effects(scores, key) for key, short in factors.items()}
+        return cls(results, designs(results), scores, found)
+
+    @property
+    def sentences(self) -> dict[str, list[str]]:
+        return {
+            factor: [effect.sentence(factor) for effect in found]
+            or [f"No two finished trials differ in {factor} alone, so its effect is unknown."]
+            for factor, found in self.effects.items()
         }
-        notes = []
-        if scores.epoch:
+
+    @property
+    def notes(self) -> list[str]:
+        seeds = {design.val.count + design.lost_seeds for design in self.designs}
+        margins = [effect.difference.margin for found in self.effects.values() for effect in found]
+        notes = [INTERVALS] if any(margins) else []
+        if epoch := self.scores.epoch:
             notes.append(
-                f"Trials were dropped, so effects compare all of them after epoch {scores.epoch}."
+                f"Trials were dropped, so effects compare all of them after epoch {epoch}."
             )
-        if len(scores.trials) < len(results):
+        if len(self.scores.trials) < len(self.results):
             notes.append(
-                "Some trials have no result; each effect uses only complete seeds and settings."
+                "Some trials have no result; effects use only complete seeds and settings."
             )
-        if found and all(design.val.count + design.lost_seeds == 1 for design in found):
+        if seeds == {1}:
             notes.append("With one seed there are no intervals; add seed=0,1,2 to the sweep.")
-        return cls(results, found, scores, sentences, notes)
+        return notes
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
@@ -47,7 +63,7 @@ class Findings:
     def unranked(self) -> list[Result]:
         return [result for result in self.results if result.outcome is not Outcome.FINISHED]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         align = ["right", "left", *["right"] * 5] if self.rows else None
         parts = [tabulate(self.rows, DESIGN_HEADERS, colalign=align, disable_numparse=True)]
         unranked = [

@@ -38,8 +38,10 @@ def signals(model: Model, image: np.ndarray, label: int) -> Signals:
     return Signals([value[0] for value in values], [delta[0] for delta in deltas])
 
 
-def field_corner(layer: LayerSummary, row: int, column: int) -> tuple[int, int]:
-    return layer.start[0] + row * layer.jump[0], layer.start[1] + column * layer.jump[1]
+def field_box(layer: LayerSummary, row: int, column: int) -> tuple[np.ndarray, np.ndarray]:
+    """The corner and the size of what one unit sees."""
+    corner = np.array(layer.start) + np.array(layer.jump) * (row, column)
+    return corner, np.array(layer.receptive_field)
 
 
 def search_size(model: Model) -> int:
@@ -69,11 +71,11 @@ def exciting_patches(
     ]
     found = [peaks(model.params, model.inputs(part)) for part in blocks]
     strength, place = (np.concatenate(part)[: len(images)] for part in zip(*found, strict=True))
-    size = np.minimum(layer.receptive_field, images.shape[1:3])
 
     def patch(image: int, position: int) -> np.ndarray:
-        corner = np.array(field_corner(layer, *divmod(position, layer.output_shape[1])))
-        corner += (layer.receptive_field - size) // 2
+        corner, field = field_box(layer, *divmod(position, layer.output_shape[1]))
+        size = np.minimum(field, images.shape[1:3])
+        corner += (field - size) // 2
         rows, columns = (np.arange(length) + at for at, length in zip(corner, size, strict=True))
         inside = np.outer(
             (rows >= 0) & (rows < images.shape[1]), (columns >= 0) & (columns < images.shape[2])

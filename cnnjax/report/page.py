@@ -1,5 +1,6 @@
 """Gather a report from MLflow, write its page and CSV, and attach them to their runs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,17 +17,27 @@ from cnnjax.report.portrait import Focus, Portrait, portray
 from cnnjax.report.tables import DESIGN_HEADERS, as_csv, trial_frame
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import is_file, load_model
-from cnnjax.tracking.records import WEIGHTS, Outcome, Result, ranked
+from cnnjax.tracking.records import WEIGHTS, Outcome, Result, parameters, ranked
 from cnnjax.tracking.store import STORE_ERRORS, Store, reading
 from cnnjax.training.model import Model
 
 MOST_CURVES = 60
+MAIN_KEYS = (
+    *("data", "data.name", "data.path", "model", "optimizer", "optimizer.lr"),
+    *("train.epochs", "train.batch_size"),
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     files: list[Path]
     findings: Findings | None = None
+    note: str = ""
+    """Why pictures are missing, if any are."""
+
+    def __repr__(self) -> str:
+        parts = self.findings, self.note, "Wrote " + " and ".join(map(str, self.files))
+        return "\n\n".join(str(part) for part in parts if part)
 
 
 def _render(**values: Any) -> bytes:
@@ -35,16 +46,19 @@ def _render(**values: Any) -> bytes:
     return page.render(headers=DESIGN_HEADERS, **values).encode(errors="replace")
 
 
-def _write(path: Path, content: bytes) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
-    return path
-
-
 def _portray_run(store: Store, run_id: str, name: str, focus: Focus) -> Portrait:
     with store.artifact(run_id, WEIGHTS) as path:
         model = Model.read(path)
     return portray(name, model, store.config(run_id), focus)
+
+
+def _about(store: Store, run_id: str, swept: Collection[str] = ()) -> str:
+    """The main settings that a run shares with the rest of its sweep."""
+    values = parameters(store.config(run_id))
+    if "data.path" in values:  # a page that is passed on should not show the user's folders
+        values["data.path"] = Path(values["data.path"]).name
+    shared = [key for key in MAIN_KEYS if key in values and not {key, key.split(".")[0]} & {*swept}]
+    return " ".join(f"{key}={values[key]}" for key in shared)
 
 
 def _attach_pictures(store: Store, run_id: str, portrait: Portrait) -> None:
@@ -62,10 +76,14 @@ def _sweep_pictures(store: Store, findings: Findings) -> list[Picture]:
     drawn: list[Result] = [
         t for at, t in enumerate(trials) if at < sweep_plots.NAMED or at in spread
     ]
-    pictures = sweep_plots.heat_maps(findings.scores)
+    pictures = [sweep_plots.effect_plot(findings.effects)] if any(findings.effects.values()) else []
+    pictures += sweep_plots.heat_maps(findings.scores)
     pictures.append(sweep_plots.learning_curves(list(map(store.with_curve, drawn)), len(trials)))
-    measures = ("parameters", "multiply_adds") if findings.designs[1:] else ()
-    return pictures + [sweep_plots.cost_plot(findings.designs, measure) for measure in measures]
+    for measure in "parameters", "multiply_adds":
+        costs = [getattr(design, measure) for design in findings.designs]
+        if max(costs) > 1.05 * min(costs):  # else there is nothing to trade against accuracy
+            pictures.append(sweep_plots.cost_plot(findings.designs, measure))
+    return pictures
 
 
 def report_sweep(
@@ -77,39 +95,45 @@ def report_sweep(
             raise CnnjaxError(f"the sweep '{sweep.name}' has no trials yet")
         if any(result.outcome is Outcome.DROPPED for result in results):
             results = [store.with_curve(result) for result in results]
-        findings, portrait = Findings.of(results), None
+        findings, portrait, about = Findings.of(results), None, ""
         best = next(iter(ranked(results)), None)
         if best:
             try:
+                about = _about(store, str(best.run_id), best.settings)
                 portrait = _portray_run(store, str(best.run_id), best.name, focus)
             except (CnnjaxError, *STORE_ERRORS) as error:
-                if focus.image is not None or focus.filter:
+                if focus != Focus():
                     raise
-                portrait = Portrait(best.name, note=f"Its weights cannot be opened: {error}")
+                portrait = Portrait(best.name, note=f"The best run cannot be pictured: {error}")
         pictures = _sweep_pictures(store, findings)
-        page = _render(title=sweep.name, findings=findings, pictures=pictures, portrait=portrait)
+        heading = {"title": sweep.name, "about": about, "run_id": sweep.run_id}
+        page = _render(**heading, findings=findings, pictures=pictures, portrait=portrait)
         # The mark tells a spreadsheet that the names are UTF-8.
-        table = as_csv(trial_frame(results)).encode(
-            "utf-8" if all(r.name.isascii() for r in results) else "utf-8-sig"
-        )
-        html = out.with_suffix(".html") if out.suffix == ".csv" else out
-        files = [_write(html, page), _write(out.with_suffix(".csv"), table)]
-        store.attach(sweep.run_id, "report.html", page)
-        store.attach(sweep.run_id, "report.csv", table)
+        encoding = "utf-8" if all(r.name.isascii() for r in results) else "utf-8-sig"
+        table = as_csv(trial_frame(results)).encode(encoding)
+        files = [out.with_suffix(".html") if out.suffix == ".csv" else out, out.with_suffix(".csv")]
+        for file, name, content in zip(
+            files, ("report.html", "report.csv"), (page, table), strict=True
+        ):
+            write_atomically(file, content)
+            store.attach(sweep.run_id, name, content)
         if best and portrait:
             _attach_pictures(store, str(best.run_id), portrait)
-    return Report(files, findings)
+    return Report(files, findings, portrait.note if portrait else "")
 
 
 def report_run(
     out: Path, location: Location, run: str, experiment: str | None, focus: Focus
 ) -> Report:
+    heading = {}
     with styled():
         if is_file(run):
             portrait = portray(Path(run).name, load_model(run, None, None), None, focus)
         else:
             with reading(location) as store:
                 run_id = store.trained_run(run, experiment)
+                heading = {"about": _about(store, run_id), "run_id": run_id}
                 portrait = _portray_run(store, run_id, store.run_name(run_id), focus)
                 _attach_pictures(store, run_id, portrait)
-    return Report([_write(out, _render(title=portrait.name, portrait=portrait))])
+    write_atomically(out, _render(title=portrait.name, **heading, portrait=portrait))
+    return Report([out], note=portrait.note)

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cnnjax.config import DataConfig
-from cnnjax.data import Collection, as_images, load_collection
+from cnnjax.data import Collection, Loader, as_images, load_collection
 from cnnjax.errors import CnnjaxError, check_choice
 from cnnjax.layers.conv import Filters
 from cnnjax.report import inspection, run_plots
@@ -27,8 +26,8 @@ class Focus:
     """A file, or the number of a validation image."""
     filter: str | None = None
     """A layer, or one filter of it, such as conv2:7."""
-    arrays: Any = None
-    """The training data, if it was given in Python."""
+    data: Loader | None = None
+    """The training data, where the run cannot say where it is."""
 
 
 @dataclass
@@ -38,21 +37,23 @@ class Portrait:
     note: str = ""
 
 
-def _training_data(model: Model, config: dict | None, arrays: Any) -> Collection:
-    if arrays is not None:
-        collection = load_collection(DataConfig(source="arrays"), model.network.input_shape, arrays)
-    elif config is None or config["data"]["source"] == "arrays":
-        raise CnnjaxError("only cnnjax.write_report(data=...) can supply it for this model")
+def _training_data(model: Model, config: dict | None, load: Loader | None) -> Collection:
+    if load:
+        collection = load(model.network.input_shape)
+    elif config and config["data"]["source"] != "arrays":
+        collection = load_collection(DataConfig(**config["data"]), model.network.input_shape)
+    elif config:
+        raise CnnjaxError("give the arrays to cnnjax.write_report(data=...)")
     else:
-        shape = config["data"]["shape"] or config["model"]["input"]
-        collection = load_collection(DataConfig(**config["data"]), tuple(shape) if shape else None)
+        raise CnnjaxError("name it, as in data=folder data.path=DIR")
     if collection.fingerprint != model.origin["content"]:
-        raise CnnjaxError("it has changed since the run")
+        raise CnnjaxError("this is not the data as it was in training")
     return collection
 
 
 def _filters(model: Model, choice: str | None) -> tuple[str, list[int]] | None:
-    layers = {name: layer for name, layer, _ in model.network if isinstance(layer, Filters)}
+    fields = {layer.name: layer.receptive_field for layer in summarize(model.network).layers}
+    layers = {n: layer for n, layer, _ in model.network if isinstance(layer, Filters) and fields[n]}
     if not layers and choice is None:
         return None
     name, _, number = (choice or list(layers)[-1]).partition(":")
@@ -69,8 +70,10 @@ def portray(name: str, model: Model, config: dict | None, focus: Focus) -> Portr
     about_data: list[Picture | None] = []
     image, label, note = None, None, ""
     try:
-        data = _training_data(model, config, focus.arrays)
+        data = _training_data(model, config, focus.data)
     except CnnjaxError as error:
+        if focus.data or focus.filter or isinstance(focus.image, int):
+            raise CnnjaxError(f"those pictures need the training data: {error}") from None
         note = f"Some pictures need the training data, and are left out: {error}"
     else:
         scored = evaluate(model, lambda shape: data, "val")
@@ -80,9 +83,8 @@ def portray(name: str, model: Model, config: dict | None, focus: Focus) -> Portr
         image, label = data.images[scored.index[number]], int(scored.labels[number])
         if chosen:
             count = min(len(scored.index), inspection.search_size(model))
-            searched = data.images[
-                scored.index[np.linspace(0, len(scored.index) - 1, count).astype(int)]
-            ]
+            evenly = np.linspace(0, len(scored.index) - 1, count).astype(int)
+            searched = data.images[scored.index[evenly]]
             patches = inspection.exciting_patches(model, searched, *chosen, PATCHES)
             about_data.append(run_plots.patch_grid(patches, *chosen, count))
         about_data += [run_plots.confusion(scored), run_plots.mistakes(scored, data.images)]
@@ -92,7 +94,6 @@ def portray(name: str, model: Model, config: dict | None, focus: Focus) -> Portr
     if image is not None and label is not None:
         signals = inspection.signals(model, image, label)
         pictures.append(run_plots.receptive_fields(summary, image))
-        pictures.append(
-            run_plots.signal_maps(["pixels", *model.network.names], signals, model.classes[label])
-        )
+        names = ["pixels", *model.network.names]
+        pictures.append(run_plots.signal_maps(names, signals, model.classes[label]))
     return Portrait(name, [picture for picture in pictures + about_data if picture], note)

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cnnjax.geometry import Shape, dimensions
 from cnnjax.report.drawing import Picture, canvas, clipped, label_ticks, mosaic, show
-from cnnjax.report.inspection import Signals, field_corner
+from cnnjax.report.inspection import Signals, field_box
 from cnnjax.summary import Summary
 from cnnjax.training.evaluation import Evaluation
 from cnnjax.training.model import Model
@@ -25,7 +25,7 @@ def architecture(summary: Summary) -> Picture:
         if layer.output_shape == stages[-1][2] and not layer.multiply_adds:
             stages[-1][3].append(layer.type.split()[-1])  # it keeps the shape, so it needs no box
         else:
-            window = [dimensions(layer.local_field)] if len(layer.output_shape) == 3 else []
+            window = [dimensions(layer.local_field or ())] if layer.output_shape[1:] else []
             stages.append(
                 (layer.name, layer.type, layer.output_shape, layer.type.split()[1:] + window)
             )
@@ -57,18 +57,18 @@ def architecture(summary: Summary) -> Picture:
 
 
 def receptive_fields(summary: Summary, image: np.ndarray) -> Picture:
-    layers = [
-        own for own in summary.layers if len(own.output_shape) == 3 and own.local_field != (1, 1)
-    ]
+    known = [layer for layer in summary.layers if layer.receptive_field]
+    layers = [layer for layer in known if layer.output_shape[1:] and layer.local_field != (1, 1)]
     figure, axes = canvas(3, 3, bare=True)
     show(axes, image, size=max(image.shape[:2]))
     for rank, layer in enumerate(layers):
-        top, left = field_corner(layer, layer.output_shape[0] // 2, layer.output_shape[1] // 2)
+        (top, left), size = field_box(layer, layer.output_shape[0] // 2, layer.output_shape[1] // 2)
         colour = mpl.colormaps["turbo"](0.15 + 0.75 * rank / max(len(layers) - 1, 1))
-        label = f" {clipped(layer.name)}: {dimensions(layer.receptive_field)}"
-        size = layer.receptive_field[::-1]
+        label = f" {clipped(layer.name)}: {dimensions(size.tolist())}"
         axes.add_patch(
-            Rectangle((left, top), *size, fill=False, color=colour, linewidth=1.6, label=label)
+            Rectangle(
+                (left, top), *size[::-1], fill=False, color=colour, linewidth=1.6, label=label
+            )
         )
     axes.autoscale()
     if layers:

@@ -36,9 +36,8 @@ class Estimate:
         return cls(mean, float(stdtrit(count - 1, 0.975) * error), count)
 
     def __str__(self) -> str:
-        return f"{100 * self.mean:.2f}" + (
-            "" if self.margin is None else f" ± {100 * self.margin:.2f}"
-        )
+        margin = "" if self.margin is None else f" ± {100 * self.margin:.2f}"
+        return f"{100 * self.mean:.2f}{margin}"
 
 
 @dataclass(frozen=True)
@@ -56,16 +55,14 @@ class Scores:
     def of(cls, results: list[Result]) -> "Scores":
         dropped = [result for result in results if result.outcome is Outcome.DROPPED]
         epoch = min((len(result.history) for result in dropped), default=None)
-        trials = [
-            (
-                r.settings,
-                max(e["val_accuracy"] for e in r.history[:epoch])
-                if epoch
-                else r.metrics["best_val_accuracy"],
-            )
-            for r in results
-            if r.outcome in (Outcome.FINISHED, Outcome.DROPPED)
-        ]
+
+        def score(result: Result) -> float:
+            if epoch is None:
+                return result.metrics["best_val_accuracy"]
+            return max(scores["val_accuracy"] for scores in result.history[:epoch])
+
+        scored = (r for r in results if r.outcome in (Outcome.FINISHED, Outcome.DROPPED))
+        trials = [(result.settings, score(result)) for result in scored]
         keys = dict.fromkeys(key for result in results for key in result.settings if key != SEED)
         levels = {
             key: _in_order([r.settings[key] for r in results if key in r.settings]) for key in keys
@@ -96,17 +93,20 @@ class Effect:
     settings: int
     """How many combinations of the other factors it is paired over."""
 
+    def in_order(self) -> tuple[str, str]:
+        """The level that is ahead, and the other."""
+        pair = self.level, self.baseline
+        return pair if self.difference.mean > 0 else pair[::-1]
+
     def sentence(self, factor: str) -> str:
-        size, margin, seeds = (
-            abs(self.difference.mean),
-            self.difference.margin,
-            self.difference.count,
-        )
-        ahead, behind = (
-            (self.level, self.baseline) if self.difference.mean > 0 else (self.baseline, self.level)
-        )
-        ahead, behind, gap = f"{factor}={ahead}", f"{factor}={behind}", f"{100 * size:.2f} points"
-        basis = f"{_counted(self.settings, 'paired setting')}, {_counted(seeds, 'seed')}"
+        size, margin = abs(self.difference.mean), self.difference.margin
+        ahead, behind = (f"{factor}={level}" for level in self.in_order())
+        gap, seeds = f"{100 * size:.2f} points", self.difference.count
+        basis = f"{seeds} seed{'s' * (seeds != 1)}"
+        if self.settings > 1:
+            basis += f", each over {self.settings} settings of the other factors"
+        if margin is None and size < 1e-12:
+            return f"{ahead} and {behind} score the same ({basis})."
         if margin is None:
             why = "with one seed" if seeds == 1 else "as the seeds agree exactly"
             doubt = f"{why} this cannot be told from noise"
@@ -115,10 +115,6 @@ class Effect:
         if size > margin:
             return f"{ahead} beats {behind} by {gap} ({interval}; {basis})."
         return f"{ahead} is {gap} above {behind}, which is within noise ({interval}; {basis})."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def effects(scores: Scores, factor: str) -> list[Effect]:

@@ -6,13 +6,28 @@ import numpy as np
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from cnnjax.report.drawing import Picture, canvas, clipped, label_ticks
-from cnnjax.report.statistics import Scores, cell_means, pareto_front
+from cnnjax.report.statistics import Effect, Scores, cell_means, pareto_front
 from cnnjax.report.tables import Design
 from cnnjax.tracking.records import Result, short_keys
 
 MOST_HEAT_MAPS, MOST_NUMBERED_CELLS = 6, 64
 NAMED = 6
 ACCURACY = "validation accuracy, %"
+
+
+def effect_plot(effects: dict[str, list[Effect]]) -> Picture:
+    rows = [(factor, effect) for factor, found in effects.items() for effect in found]
+    figure, axes = canvas(4, 0.6 + 0.28 * len(rows))
+    for row, (_, effect) in enumerate(rows):
+        size, margin = abs(effect.difference.mean), effect.difference.margin
+        colour = "C0" if margin is not None and size > margin else "0.55"
+        axes.errorbar(100 * size, row, xerr=margin and 100 * margin, fmt="o", color=colour)
+    labels = [f"{factor}: {' − '.join(effect.in_order())}" for factor, effect in rows]
+    axes.set_yticks(range(len(rows)), [clipped(label, 44) for label in labels])
+    axes.axvline(0, color="0.3", linewidth=0.8)
+    axes.set(xlabel="points of validation accuracy", ylim=(len(rows) - 0.5, -0.5))
+    caption = "Bars are 95% intervals. A grey difference cannot be told from noise."
+    return Picture.of(figure, "effects", "Effects", caption)
 
 
 def heat_maps(scores: Scores) -> list[Picture]:
@@ -78,6 +93,8 @@ def cost_plot(designs: list[Design], measure: str) -> Picture:
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     caption = "The line is the Pareto front: nothing as cheap does better."
     return Picture.of(figure, measure, f"Accuracy against {name}", caption)

@@ -10,7 +10,8 @@ from cnnjax.files import as_text
 from cnnjax.report.statistics import SEED, Estimate
 from cnnjax.tracking.records import Outcome, Result, name_of, ranked
 
-METRICS = ("best_epoch", "parameters", "multiply_adds", "train_seconds", "images_per_second")
+COUNTS = ("best_epoch", "parameters", "multiply_adds")
+METRICS = (*COUNTS, "train_seconds", "images_per_second")
 
 
 def trial_frame(results: list[Result]) -> pd.DataFrame:
@@ -37,6 +38,7 @@ def trial_frame(results: list[Result]) -> pd.DataFrame:
 
 def as_csv(frame: pd.DataFrame) -> str:
     safe = frame.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    safe = safe.astype(dict.fromkeys(COUNTS, "Int64"))
     return safe.rename(columns=as_text).to_csv(index=False)
 
 

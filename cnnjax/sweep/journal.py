@@ -83,10 +83,15 @@ class TrackedJournal(Journal):
             answered.touch()
             return writer
 
-        # A new store holds nothing, so training need not wait the seconds that creating it takes.
-        nothing_stored = location.is_new
+        # Training waits for MLflow only to look up a trial that the store may hold. One that
+        # began here holds no trial but those that were claimed here.
+        began_here = folder.with_name(f"{digest(str(location))}.began")
+        if location.is_new:
+            began_here.touch()
+        keys = [] if config.fresh or location.is_new else [trial.key for trial in trials]
+        if began_here.exists():
+            keys = list(filter(self.workspace.was_claimed, keys))
         self.tracker = Tracker(location, connect, tracking.retry_seconds, answered.exists())
-        keys = [] if nothing_stored or config.fresh else [trial.key for trial in trials]
         self.lookup = functools.cache(lambda: self._settled(keys) if keys else {})
         self.lookup_lock = threading.Lock()
 
@@ -111,7 +116,8 @@ class TrackedJournal(Journal):
             settled = self.lookup().get(key)
         if not settled:
             self.reserve([trial])
-            claimed_before = self.workspace.mark_claimed(key)
+            claimed_before = self.workspace.was_claimed(key)
+            self.workspace.mark_claimed(key)
             if key in self.fresh:
                 self.fresh.remove(key)
                 self.workspace.clear(key)

@@ -19,7 +19,15 @@ from cnnjax.sweep import halving, hosts
 from cnnjax.sweep.cores import pin_thread
 from cnnjax.sweep.journal import INTERRUPTED_SECONDS, Journal, TrackedJournal
 from cnnjax.sweep.placement import Queues, plan_jobs
-from cnnjax.sweep.trials import WHOLE_SWEEP, Request, Trial, check, code_hash, describe_faults
+from cnnjax.sweep.trials import (
+    WHOLE_SWEEP,
+    Request,
+    Trial,
+    check,
+    code_hash,
+    describe_faults,
+    doubts,
+)
 from cnnjax.sweep.worker import Worker
 from cnnjax.sweep.workspace import Halt
 from cnnjax.tracking.location import Location
@@ -78,6 +86,8 @@ class Sweep:
     def __enter__(self) -> "Sweep":
         if self.trials and (faults := describe_faults(self._planned())):
             log.warning("These trials are impossible, and are left out:\n%s", faults)
+        for doubt in doubts(self.trials):
+            log.warning("%s", doubt)
         if self.tracked:
             self.journal = TrackedJournal(self.config, self.location, self._plan(), self.trials)
         total = sum(trial.config.train.epochs for trial in self.trials)

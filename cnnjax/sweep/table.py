@@ -31,4 +31,6 @@ def trial_table(results: list[Result]) -> str:
     ]
     headers = ["#", "trial", "val %", "test %", "epoch", "parameters", "run", ""]
     align = ["right", "left", "right", "right", "right", "right", "left", "left"]
-    return tabulate(rows, headers, colalign=align, disable_numparse=True)
+    shown = len(headers) - (not any(row[-1] for row in rows))
+    rows = [row[:shown] for row in rows]
+    return tabulate(rows, headers[:shown], colalign=align[:shown], disable_numparse=True)

@@ -1,11 +1,10 @@
 """Turn requested settings into checked trials, before any of them is trained."""
 
+import collections
 import functools
 import hashlib
-import inspect
 import math
 import os
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,9 @@ from cnnjax.config import Config, DataConfig, validate
 from cnnjax.data import Dataset, load_collection, split
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import PACKAGE, digest
+from cnnjax.gradcheck import rule_holds
 from cnnjax.network import Network
+from cnnjax.own_layers import examine, own_layers
 from cnnjax.tracking.location import redact
 from cnnjax.tracking.records import Outcome, Result, name_of
 from cnnjax.training.learner import epoch_shape, make_recipe
@@ -56,13 +57,12 @@ class Trial:
 
     @functools.cached_property
     def key(self) -> str:
-        kinds: list[type] = [type(layer) for layer in self.network.layers]
-        own_layers = [_source_hash(kind) for kind in kinds]
         # The data counts by its content, wherever that lies.
         config = self.logged_config | {
             "data": self.config.data.model_dump(exclude={"path", "mirror"})
         }
-        return digest([config, self.data.fingerprint, code_hash(), own_layers])
+        own_code = examine(self.network, self.config.train.gradients == "delta")
+        return digest([config, self.data.fingerprint, code_hash(), own_code])
 
     @functools.cached_property
     def recipe(self) -> Recipe:
@@ -105,22 +105,22 @@ def code_hash() -> str:
     return code.hexdigest()[:24]
 
 
-@functools.cache
-def _source_hash(kind: type) -> str:
-    """Of the file that defines a user's layer. Without a file, its runs are never reused."""
-    if kind.__module__.startswith("cnnjax."):
-        return ""
-    try:
-        return hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()
-    except (OSError, TypeError):
-        return uuid.uuid4().hex
-
-
-def _check_width(trial: Trial) -> None:
+def _check(trial: Trial) -> None:
+    config, data = trial.config, trial.data
+    check_classifier(trial.network, len(data.classes))
+    needed, available = WEIGHT_COPIES * trial.recipe.forward.cost.weight_bytes, memory_bytes()
+    if needed > available:
+        raise CnnjaxError(
+            f"training these weights takes about {needed / 1e9:,.0f} GB, and the device has "
+            f"{available / 1e9:,.0f} GB; try a smaller data.shape or network"
+        )
+    if config.augment.shift >= min(data.shape[:2]):
+        raise CnnjaxError(f"augment.shift={config.augment.shift} moves an image out of sight")
     if (width := trial.fixed_width or 1) > jax.device_count():
         raise CnnjaxError(f"train.devices={width}, but there are only {jax.device_count()}")
     if not trial.divides_among(width):
         raise CnnjaxError(f"with batch norm, {width} devices must divide train.batch_size")
+    examine(trial.network, config.train.gradients == "delta")
 
 
 def check(requests: list[Request], root: Path, arrays: Any = None) -> list[Trial | Result]:
@@ -138,25 +138,13 @@ def check(requests: list[Request], root: Path, arrays: Any = None) -> list[Trial
         config = validate(request.config)
         if config.data.path:
             path = os.path.normpath(root / Path(config.data.path).expanduser())
-            config = config.model_copy(
-                update={"data": config.data.model_copy(update={"path": path})}
-            )
-        shape = config.data.shape or config.model.input
-        data = dataset(config.data.model_dump_json(), tuple(shape) if shape else None)
+            moved = config.data.model_copy(update={"path": path})
+            config = config.model_copy(update={"data": moved})
+        data = dataset(config.data.model_dump_json(), config.image_shape)
         if isinstance(data, CnnjaxError):
             raise data
         network = build_network(config.model, data.shape, len(data.classes))
-        check_classifier(network, len(data.classes))
-        checked = Trial(request, config, data, network)
-        needed, available = WEIGHT_COPIES * checked.recipe.forward.cost.weight_bytes, memory_bytes()
-        if needed > available:
-            raise CnnjaxError(
-                f"training these weights takes about {needed / 1e9:,.0f} GB, and the device has "
-                f"{available / 1e9:,.0f} GB; try a smaller data.shape or network"
-            )
-        if config.augment.shift >= min(data.shape[:2]):
-            raise CnnjaxError(f"augment.shift={config.augment.shift} moves an image out of sight")
-        _check_width(checked)
+        _check(checked := Trial(request, config, data, network))
         return checked
 
     checked: list[Trial | Result] = []
@@ -164,10 +152,28 @@ def check(requests: list[Request], root: Path, arrays: Any = None) -> list[Trial
         try:
             checked.append(trial(request))
         except CnnjaxError as error:
-            checked.append(
-                Result(request.name, request.settings, Outcome.INVALID, redact(str(error)))
-            )
+            reason = redact(str(error))
+            checked.append(Result(request.name, request.settings, Outcome.INVALID, reason))
     return checked
+
+
+def doubts(trials: list[Trial]) -> list[str]:
+    """What can be trained, but is probably not what the user meant."""
+    found = [
+        f"The delta rule of {name} disagrees with jax.grad; `cnnjax gradcheck` says where."
+        for trial in trials
+        if trial.config.train.gradients == "delta"
+        for name, layer, shape in own_layers(trial.network)
+        if not rule_holds(layer, shape)
+    ]
+    for key in {key for trial in trials for key in trial.request.settings}:
+        networks = collections.defaultdict(set)
+        for trial in trials:
+            networks[trial.request.settings.get(key)].add(trial.network)
+        first, *others = networks.values()
+        if key.startswith("model.") and others and all(other == first for other in others):
+            found.append(f"{key} changes nothing: every value gives the same network.")
+    return sorted(set(found))
 
 
 def describe_faults(results: list[Result]) -> str:

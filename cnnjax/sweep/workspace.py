@@ -53,16 +53,16 @@ class Workspace:
         if lock := self.locks.pop(key, None):
             lock.release()
 
-    def mark_claimed(self, key: str) -> bool:
-        """Returns whether any command had claimed the trial before."""
-        marker = self.folder / key / "claimed"
-        before = marker.exists()
-        self._insist(marker.touch)
-        return before
+    def was_claimed(self, key: str) -> bool:
+        """By any command, at any time."""
+        return (self.folder / key / "claimed").exists()
+
+    def mark_claimed(self, key: str) -> None:
+        self._insist((self.folder / key / "claimed").touch)
 
     def is_abandoned(self, key: str) -> bool:
         """Whether the trial was claimed here, and no command holds it now."""
-        if not (self.folder / key / "claimed").exists():
+        if not self.was_claimed(key):
             return False
         try:
             with FileLock(self.folder / key / "lock", blocking=False):

@@ -49,16 +49,13 @@ def serving(location: Location, port: int) -> Iterator[subprocess.Popen]:
         "MLFLOW_BACKEND_STORE_URI": location.uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        "PYTHONWARNINGS": "ignore",
     }
     options = [
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-        "--uvicorn-opts",
-        "--log-level error",
+        f"--host={HOST}",
+        f"--port={port}",
+        "--workers=1",
+        "--uvicorn-opts=--log-level error",
     ]
     server = psutil.Popen(
         [sys.executable, "-m", "mlflow", "ui", *options],

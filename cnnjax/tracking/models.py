@@ -2,29 +2,32 @@
 
 import contextlib
 import os
+import re
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import WEIGHTS
 from cnnjax.tracking.shortcuts import CLOCK_TICK, Shortcuts
-from cnnjax.training.model import Ensemble, Model
+from cnnjax.training.model import Model
 
 Reference = str | os.PathLike[str]
 
 
 def is_file(reference: Reference) -> bool:
     name = os.fspath(reference)
-    return name != "best" and (Path(name).is_file() or not name.isalnum())
+    return name != "best" and (Path(name).exists() or not re.fullmatch(r"\w+", name))
 
 
 def load_model(reference: Reference, uri: str | None, experiment: str | None) -> Model:
     if is_file(reference):
-        if not Path(reference).is_file():
+        exported = (
+            Path(reference).glob(f"*/{WEIGHTS}") if Path(reference, "MLmodel").exists() else ()
+        )
+        if not (path := next(iter(exported), Path(reference))).is_file():
             raise CnnjaxError(f"there is no checkpoint file {os.fspath(reference)}")
-        return Model.read(Path(reference))
+        return Model.read(path)
     location, question = Location.of(uri), f"{os.fspath(reference)} in {experiment}"
     shortcuts = Shortcuts(location)
     if known := shortcuts.get(question):
@@ -45,10 +48,3 @@ def prepare_best(location: Location) -> None:
         time.sleep(2 * CLOCK_TICK)
         with contextlib.suppress(CnnjaxError, OSError):
             load_model("best", location.uri, None)
-
-
-def load_models(
-    references: Sequence[Reference], uri: str | None, experiment: str | None
-) -> Model | Ensemble:
-    models = [load_model(reference, uri, experiment) for reference in references]
-    return Ensemble(models) if models[1:] else models[0]

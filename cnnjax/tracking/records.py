@@ -6,6 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cnnjax.config import GROUPS, flatten
+
 TRIAL_KEY = "cnnjax.trial"
 """A hash of a trial's config, data and code: equal keys mean equal results."""
 SWEEP_KEY = "cnnjax.sweep"
@@ -99,6 +101,12 @@ class SweepRun:
     run_id: str
     experiment_id: str
     name: str
+
+
+def parameters(config: dict[str, Any]) -> dict[str, str]:
+    """A config under the dotted keys that users type."""
+    flat = flatten(config) | {group: config[group][field] for group, field in GROUPS.items()}
+    return {key: str(value) for key, value in flat.items() if value not in (None, {})}
 
 
 def name_of(settings: dict[str, str]) -> str:

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import logging
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,16 +15,18 @@ import yaml
 from filelock import FileLock
 
 from cnnjax.errors import CnnjaxError, unknown
+from cnnjax.processes import quick_imports
 from cnnjax.tracking import configure_mlflow, records
 from cnnjax.tracking.location import Location, redact
 from cnnjax.tracking.records import Outcome, Result, SweepRun
 
 configure_mlflow()
 
-from mlflow import MlflowClient  # noqa: E402
-from mlflow.entities import Run  # noqa: E402
-from mlflow.exceptions import MlflowException  # noqa: E402
-from sqlalchemy.exc import SQLAlchemyError  # noqa: E402
+with quick_imports():
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
 
 # It prints a traceback for each database error that it also raises.
 logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
@@ -56,10 +57,11 @@ def _create_database(location: Location, database: Path) -> None:
 class Store:
     def __init__(self, location: Location) -> None:
         self.location = location
-        if location.database and location.is_new:
-            _create_database(location, location.database)
         try:
-            self.client = MlflowClient(location.uri)
+            with quick_imports():
+                if location.database and location.is_new:
+                    _create_database(location, location.database)
+                self.client = MlflowClient(location.uri)
         except ImportError as error:  # the database's driver
             raise store_error(location, error) from None
 
@@ -92,6 +94,8 @@ class Store:
         if not runs:
             raise CnnjaxError(f"{self.location} holds no sweep yet; run `cnnjax train` first")
         matching = [run for run in runs if name in (None, run.info.run_name, run.info.run_id)]
+        if not matching and name == "best":
+            raise CnnjaxError("`best` is a run, not a sweep; `report --run best` pictures it")
         if not matching:
             raise unknown("sweep", name, sorted({run.info.run_name for run in runs}))
         info = max(matching, key=lambda run: float(run.data.tags[records.STARTED])).info
@@ -130,7 +134,7 @@ class Store:
         """The id of the finished trial meant by `best`, a trial's run id, or a sweep's."""
         if reference != "best":
             try:
-                run = self.client.get_run(reference) if re.fullmatch(r"\w+", reference) else None
+                run = self.client.get_run(reference)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise

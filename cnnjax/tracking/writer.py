@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
-from cnnjax.config import GROUPS, flatten
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking import records
 from cnnjax.tracking.location import Location
@@ -32,8 +31,6 @@ STATUS = {
     Outcome.INTERRUPTED: "KILLED",
 }
 LONGEST_VALUE = 5000
-MOST_METRICS, MOST_PARAMS = 800, 100
-"""What MLflow takes in one batch."""
 
 
 def is_transient(error: BaseException) -> bool:
@@ -45,13 +42,6 @@ def is_transient(error: BaseException) -> bool:
 
 def _ms(seconds: float) -> int:
     return round(1000 * seconds)
-
-
-def parameters(config: dict[str, Any]) -> dict[str, str]:
-    flat = flatten(config) | {group: config[group][field] for group, field in GROUPS.items()}
-    return {
-        key: str(value)[:LONGEST_VALUE] for key, value in flat.items() if value not in (None, {})
-    }
 
 
 @dataclass
@@ -91,7 +81,7 @@ class Writer:
         tags = {records.SWEEP_KEY: self.plan.key, records.STARTED: str(self.plan.time)}
         if found := self._find(records.SWEEP_KEY, self.plan.key):
             run_id = found[0].info.run_id
-            self._write(run_id, tags=tags)
+            self._log(run_id, tags)
             self.client.update_run(run_id, "RUNNING")
         else:
             run_id = self.client.create_run(
@@ -138,32 +128,29 @@ class Writer:
             del tags[RUN_NAME], tags[records.NAME]
         if run.info.status == "RUNNING":  # we hold its lock, so its command is dead
             self._end_parent(run)
-        self._write(run.info.run_id, tags=tags)
+        self._log(run.info.run_id, tags)
 
     def _open_run(self, update: Update) -> OpenRun:
+        tags = {records.TRIAL_KEY: update.key, records.OUTCOME: Outcome.RUNNING, **update.tags}
+        params = {k: v[:LONGEST_VALUE] for k, v in records.parameters(update.config).items()}
         logged: set[tuple[str, int]] = set()
-        tags = {records.TRIAL_KEY: update.key, **update.tags}
         if found := self._find(records.TRIAL_KEY, update.key):
-            run_id = found[0].info.run_id
-            self._join(found[0], update.result)
+            run, run_id = found[0], found[0].info.run_id
+            self._join(run, update.result)
+            self._log(run_id, tags | {records.REASON: ""})
             self.client.update_run(run_id, "RUNNING")
-            for name in found[0].data.metrics:
+            for name in run.data.metrics:
                 logged |= {(name, p.step) for p in self.client.get_metric_history(run_id, name)}
+            params = {key: value for key, value in params.items() if key not in run.data.params}
         else:
-            own = tags | self._membership(update.result)
-            run_id = self.client.create_run(self.experiment, _ms(update.time), own).info.run_id
-        stored = found[0].data.params if found else {}  # they cannot change
-        params = [
-            Param(k, value) for k, value in parameters(update.config).items() if k not in stored
-        ]
-        for start in range(0, len(params), MOST_PARAMS):
-            self.client.log_batch(run_id, params=params[start : start + MOST_PARAMS])
-        self._write(run_id, tags=tags | {records.OUTCOME: Outcome.RUNNING, records.REASON: ""})
+            tags |= self._membership(update.result)
+            run_id = self.client.create_run(self.experiment, _ms(update.time), tags).info.run_id
+        self._log(run_id, params=[Param(*pair) for pair in params.items()])
         self._attach_config(run_id, update.config)
         return OpenRun(run_id, logged)
 
     def _attach_config(self, run_id: str, config: dict[str, Any]) -> None:
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        text = yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
         self.store.attach(run_id, records.CONFIG, text.encode())
 
     def apply(self, update: Update) -> str:
@@ -171,31 +158,46 @@ class Writer:
         # Left out of `open` until this succeeds, so that a failure makes the next try look again.
         run = self.open.pop(update.key, None) or self._open_run(update)
         result = update.result
-        points = [
+        finals = result.metrics if result.outcome is Outcome.FINISHED else {}
+        points = [Metric(name, value, _ms(update.time), 0) for name, value in finals.items()]
+        points += [
             Metric(curve, epoch[curve], _ms(epoch["time"]), number)
             for number, epoch in enumerate(result.history, 1)
             for curve in records.CURVES
         ]
-        if result.outcome is Outcome.FINISHED:
-            points += [Metric(k, value, _ms(update.time), 0) for k, value in result.metrics.items()]
         new = [point for point in points if (point.key, point.step) not in run.logged]
-        for start in range(0, len(new), MOST_METRICS):
-            self.client.log_batch(run.run_id, new[start : start + MOST_METRICS])
-        run.logged |= {(point.key, point.step) for point in new}
         if update.weights:
             self.client.log_artifact(run.run_id, str(update.weights))
         if result.outcome is Outcome.RUNNING:
+            self._log(run.run_id, metrics=new)
+            run.logged |= {(point.key, point.step) for point in new}
             self.open[update.key] = run
         else:
-            self._end(run.run_id, result.outcome, result.reason, _ms(update.time))
+            self._end(run.run_id, result.outcome, result.reason, _ms(update.time), new)
         return run.run_id
 
-    def _end(self, run_id: str, outcome: Outcome, reason: str, when: int | None = None) -> None:
-        self._write(run_id, tags={records.OUTCOME: outcome, records.REASON: reason[:LONGEST_VALUE]})
+    def _end(
+        self,
+        run_id: str,
+        outcome: Outcome,
+        reason: str,
+        when: int | None = None,
+        metrics: Sequence[Metric] = (),
+    ) -> None:
+        tags = {records.OUTCOME: outcome, records.REASON: reason[:LONGEST_VALUE]}
+        self._log(run_id, tags, metrics)
         self.client.set_terminated(run_id, STATUS[outcome], when)
 
-    def _write(self, run_id: str, tags: dict[str, str]) -> None:
-        self.client.log_batch(run_id, tags=[RunTag(key, str(value)) for key, value in tags.items()])
+    def _log(
+        self,
+        run_id: str,
+        tags: dict[str, str] | None = None,
+        metrics: Sequence[Metric] = (),
+        params: Sequence[Param] = (),
+    ) -> None:
+        """MLflow's client cuts a large batch into those that a store takes."""
+        run_tags = [RunTag(key, str(value)) for key, value in (tags or {}).items()]
+        self.client.log_batch(run_id, metrics, params, run_tags)
 
     def _abandon(self, run: Run, reason: str) -> None:
         self._end_parent(run)

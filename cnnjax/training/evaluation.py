@@ -1,22 +1,21 @@
 """Score a trained model on a labelled data set."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from tabulate import tabulate
 
 from cnnjax.config import DataConfig
-from cnnjax.data import Collection, split
+from cnnjax.data import Loader, split
 from cnnjax.data.dataset import SPLITS
 from cnnjax.data.labels import class_indices
 from cnnjax.errors import CnnjaxError, check_choice
-from cnnjax.geometry import Shape
-from cnnjax.training.model import Ensemble, Model
+from cnnjax.training.model import Classifier
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     classes: tuple[str, ...]
     split: str
@@ -37,9 +36,8 @@ class Evaluation:
     def confusion(self) -> np.ndarray:
         """Counts by true class (rows) and predicted class (columns)."""
         size = len(self.classes)
-        return np.bincount(self.labels * size + self.predictions, minlength=size**2).reshape(
-            -1, size
-        )
+        cells = self.labels * size + self.predictions
+        return np.bincount(cells, minlength=size**2).reshape(size, size)
 
     @property
     def per_class(self) -> dict[str, dict[str, float]]:
@@ -51,7 +49,7 @@ class Evaluation:
             if count
         }
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         rows = [(name, c["images"], f"{c['accuracy']:.4f}") for name, c in self.per_class.items()]
         table = tabulate(rows, ["class", "images", "accuracy"], disable_numparse=True)
         return (
@@ -60,8 +58,8 @@ class Evaluation:
 
 
 def evaluate(
-    model: Model | Ensemble,
-    load: Callable[[Shape], Collection],
+    model: Classifier,
+    load: Loader,
     part: str | None = None,
     own_data: bool = False,
 ) -> Evaluation:
@@ -69,7 +67,7 @@ def evaluate(
 
     `own_data` says that this is where the training data was, whatever is there now.
     """
-    models = model.models if isinstance(model, Ensemble) else [model]
+    models = model.members
     collections = {shape: load(shape) for shape in {own.network.input_shape for own in models}}
     collection = collections[models[0].network.input_shape]
     parts = collection.indices()

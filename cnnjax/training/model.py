@@ -16,6 +16,7 @@ from cnnjax.files import write_atomically
 from cnnjax.geometry import Shape
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params
+from cnnjax.own_layers import check_unchanged, probe
 from cnnjax.training import checkpoint
 from cnnjax.training.feed import Feed
 from cnnjax.training.forward import Forward, Scaling
@@ -25,25 +26,51 @@ PORTION_BYTES = 128 << 20
 VIEW_FIELDS = {"test_flip", "test_shift", "fill"}
 
 
+class Classifier:
+    """What a model and an ensemble share."""
+
+    classes: tuple[str, ...]
+
+    @property
+    def members(self) -> Sequence["Model"]:
+        raise NotImplementedError
+
+    def probabilities(self, images: Any) -> np.ndarray:
+        """(N, classes), for image files or arrays, which are prepared as in training."""
+        total: Any = 0.0
+        for shape in dict.fromkeys(model.network.input_shape for model in self.members):
+            alike = [model for model in self.members if model.network.input_shape == shape]
+            sums = [
+                sum(model.probabilities_at(part, np.arange(len(part))) for model in alike)
+                for part in _portions(image_blocks(images, shape), shape)
+            ]
+            total += np.concatenate(sums)
+        return np.asarray(total) / len(self.members)
+
+    def predict(self, images: Any) -> list[str]:
+        """Each image's class name."""
+        return [self.classes[best] for best in self.probabilities(images).argmax(1)]
+
+
 @dataclass(frozen=True, eq=False)
-class Model:
-    network: Network
+class Model(Classifier):
+    network: Network = field(repr=False)
     params: Params = field(repr=False)
     classes: tuple[str, ...]
-    scaling: Scaling
+    scaling: Scaling = field(repr=False)
     loss: str = "cross_entropy"
     augment: AugmentConfig = field(default_factory=AugmentConfig, repr=False)
     origin: dict[str, Any] = field(default_factory=dict, repr=False)
     """The training data's `Dataset.origin`, so that evaluation can keep to held-out images."""
 
+    @property
+    def members(self) -> Sequence["Model"]:
+        return [self]
+
     def inputs(self, images: Any) -> np.ndarray:
         """Image files or arrays as the float32 batch that `cnnjax.apply` takes."""
         pixels = as_images(images, self.network.input_shape)
         return np.asarray((pixels - self.scaling.mean) / self.scaling.std, "f4")
-
-    def probabilities(self, images: Any) -> np.ndarray:
-        """(N, classes), for image files or arrays, which are prepared as in training."""
-        return Ensemble([self]).probabilities(images)
 
     def probabilities_at(self, pixels: np.ndarray, index: np.ndarray) -> np.ndarray:
         """For `pixels[index]`, uint8 of the network's shape, read a block at a time."""
@@ -53,10 +80,6 @@ class Model:
         feed = Feed(pixels, tuple(jax.local_devices()[:1]), resident_mb=0)
         scorer = Scorer([forward], [self.scaling], feed, len(index))
         return scorer.score([self.params], index, np.zeros_like(index))[0].probabilities
-
-    def predict(self, images: Any) -> list[str]:
-        """Each image's class name."""
-        return [self.classes[best] for best in self.probabilities(images).argmax(1)]
 
     def contents(self) -> tuple[checkpoint.Arrays, dict[str, Any]]:
         arrays = {
@@ -82,17 +105,21 @@ class Model:
         return cls(network, params, tuple(classes), scaling, loss, views, origin)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(Path(path), checkpoint.encode(*self.contents()))
+        arrays, description = self.contents()
+        if probes := probe(self.network, self.params):
+            description["probes"] = probes
+        write_atomically(Path(path), checkpoint.encode(arrays, description))
 
     @classmethod
     def read(cls, path: Path) -> "Model":
-        contents = checkpoint.decode(path.read_bytes(), path)
+        arrays, description = checkpoint.decode(path.read_bytes(), path)
         try:
-            return cls.from_contents(*contents)
+            model = cls.from_contents(arrays, description)
         except CnnjaxError as error:
             # A file never decides what code runs, so the user has to name the module.
-            hint = "For a layer of your own, import its module first (in the shell: --import NAME)"
-            raise CnnjaxError(f"{path}: {error}. {hint}") from None
+            raise CnnjaxError(f"{error} (in the shell: --import NAME)") from None
+        check_unchanged(model.network, model.params, description.get("probes", {}))
+        return model
 
 
 def _portions(blocks: Iterator[np.ndarray], shape: Shape) -> Iterator[np.ndarray]:
@@ -108,32 +135,16 @@ def _portions(blocks: Iterator[np.ndarray], shape: Shape) -> Iterator[np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
+class Ensemble(Classifier):
     """Models that vote by averaging their probabilities."""
 
     models: Sequence[Model]
 
     def __post_init__(self) -> None:
+        vars(self).update(classes=self.models[0].classes)
         if any(model.classes != self.classes for model in self.models):
             raise CnnjaxError("these models have different classes, so they cannot be averaged")
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        return self.models[0].classes
-
-    def probabilities(self, images: Any) -> np.ndarray:
-        total: Any = 0.0
-        for shape in dict.fromkeys(model.network.input_shape for model in self.models):
-            alike = [model for model in self.models if model.network.input_shape == shape]
-            total += np.concatenate(
-                [
-                    np.sum(
-                        [model.probabilities_at(part, np.arange(len(part))) for model in alike], 0
-                    )
-                    for part in _portions(image_blocks(images, shape), shape)
-                ]
-            )
-        return np.asarray(total) / len(self.models)
-
-    def predict(self, images: Any) -> list[str]:
-        return [self.classes[best] for best in self.probabilities(images).argmax(1)]
+    def members(self) -> Sequence[Model]:
+        return self.models

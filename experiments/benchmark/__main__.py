@@ -6,7 +6,7 @@ import os
 import platform
 from pathlib import Path
 
-from experiments.benchmark import data, training
+from experiments.benchmark import commands, data, training
 
 PARTS = {
     "steps": (training.steps, None),
@@ -16,6 +16,7 @@ PARTS = {
     "record": (training.record, "mnist"),
     "memory": (training.memory, None),
     "startup": (training.startup, None),
+    "commands": (commands.commands, None),
     "loading": (data.loading, "images"),
     "streaming": (data.streaming, None),
     "predict": (data.predict, "images"),
@@ -31,6 +32,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mnist", type=folder, help="MNIST's four gzipped IDX files")
     parser.add_argument("--images", type=folder, help="32×32 JPEGs in train/CLASS and test/CLASS")
+    parser.add_argument("--photos", type=int, default=5000, help="how many `commands` makes up")
     parser.add_argument("--compile", action="store_true", help="also torch.compile on a CPU")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

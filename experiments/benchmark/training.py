@@ -52,7 +52,7 @@ OTHER_SHAPES: dict[str, tuple[tuple[int, int, int], int, dict[str, Any]]] = {
 def workload(shape: tuple[int, int, int], batch: int, *models: dict[str, Any]) -> Work:
     networks = [build_network(validate(compose(model)).model, shape, 10) for model in models]
     step_cost = batch * sum(summarize(network).multiply_adds for network in networks)
-    steps = 200 if ON_GPU else max(1, min(400, int(6e9 / step_cost)))
+    steps = 200 if ON_GPU else max(4, min(400, int(6e9 / step_cost)))
     return {
         "networks": [n.describe() for n in networks],
         "batch": batch,

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+import cnnjax as cj
+from tests.helpers import cnnjax
+
 STACK = "stack:\n- {type: conv, filters: 2, window: [3, 5]}\n- {type: %s}\n- {type: dense}\n"
 OWN_LAYER = """
 from dataclasses import dataclass
@@ -42,12 +45,26 @@ def test_summary_reads_no_data(shell):
     assert "give data.shape" in shell("summary", "data=folder").stderr
 
 
-@pytest.mark.parametrize("place", ["mine.yaml", "./nets/../nets/mine.yaml", "{cwd}/nets/mine.yaml"])
+@pytest.mark.parametrize(
+    "place",
+    ["mine.yaml", "./nets/../nets/mine.yaml", "{cwd}/nets/mine.yaml", "nets/my 网, (2).YAML"],
+)
 def test_a_model_file_by_its_path(shell, place):
     Path("nets").mkdir()
     path = place.format(cwd=Path.cwd())
     Path(path).write_text(STACK % "pool")
     assert "13×12×2" in shell("summary", f"model={path}").stdout
+
+
+def test_output_is_utf8_in_any_locale():
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert "28×28×1" in cnnjax("summary", env=ascii_only)
+
+
+def test_python_builds_the_same_design():
+    net = cj.design("two_conv", **{"model.layers.conv2.stride": 2})
+    assert cj.summarize(net).parameters == 37_670
+    assert cj.design(shape=(48, 64, 3), classes=7).shapes[1::4] == ((44, 60, 20), (100,))
 
 
 def test_a_model_file_in_a_config_folder(shell):
@@ -61,6 +78,7 @@ def test_gradcheck_names_a_users_wrong_rule(shell):
     Path("mine.yaml").write_text("imports: [cube_layer]\n" + STACK % "cube")
     result = shell("gradcheck", "model=mine.yaml", "data.shape=[6,7,1]")
     assert result.returncode == 1
+    assert "MISMATCH in the input's δ" in result.stdout
     assert "disagree with jax.grad: cube1, whole network" in result.stderr
 
 
@@ -75,6 +93,11 @@ def test_gradcheck_names_a_users_wrong_rule(shell):
         (["summary", "model.window=99"], "conv1: a 99×99 window does not fit its 28×28 input"),
         (["summary", "model.window=[3"], "[3"),
         (["summary", "seed=${nothing}"], "nothing"),
+        (["summary", "lenet5"], "'lenet5' is not an override such as model=lenet5"),
+        (["summary", "data=.."], "give data=folder data.path=.."),
+        (["train", "--epochs", "2"], "write train.epochs=VALUE"),
+        (["serve", "best"], "`cnnjax export RUN`"),
+        (["evaluate", "best", "photos"], "such as data=folder data.path=DIR"),
         (["report"], "there is no MLflow store"),
         (["predict", "best", "."], "there are no images in ."),
         (["export", "gone.safetensors"], "there is no checkpoint file"),

@@ -1,5 +1,6 @@
 """From a folder of images to predictions, scores and a served model."""
 
+import base64
 import csv
 import io
 import json
@@ -82,18 +83,61 @@ def test_an_unknown_run(best, shell):
     assert "is not a file, `best`, or a run" in shell("evaluate", "0" * 32).stderr
 
 
+def test_python_scores_a_run_on_its_own_data_without_decoding_it_again(best, own_cache):
+    assert cj.evaluate("best").accuracy == best.data.metrics["test_accuracy"]
+    run = cj.train("folder", path="my pictures", epochs=1, enabled=False)
+    entries = set((own_cache / "data").iterdir())
+    assert cj.evaluate(run, "folder", path="my pictures").accuracy == run.test_accuracy
+    assert set((own_cache / "data").iterdir()) == entries
+
+
+def test_a_checkpoint_is_not_scored_on_digits_that_it_never_saw(best, shell, tmp_path):
+    file = tmp_path / "new folder" / "a.safetensors"
+    assert shell("export", "best", "--out", file).returncode == 0
+    assert "name the data" in shell("evaluate", file).stderr
+    named = ["data=folder", "data.path=my pictures"]
+    assert f"{best.data.metrics['test_accuracy']:.4f}" in shell("evaluate", file, *named).stdout
+
+    report = ["report", "--run", file, "--out", tmp_path / "a.html"]
+    assert "need the training data" in shell(*report).stdout
+    assert shell(*report, "--image", "3").returncode == 1
+    assert shell(*report, "--image", "3", *named).returncode == 0
+    assert "Confusion matrix" in (tmp_path / "a.html").read_text()
+
+
+def test_an_images_answer_does_not_depend_on_its_neighbours(best):
+    model, (image,) = cj.load("best"), bars(1, size=12)[0]
+    with pytest.raises(cj.CnnjaxError, match="image 0 runs from 0 to 1 and others to 255"):
+        model.probabilities(np.stack([image / 255, image]))
+
+
 @pytest.mark.slow
 def test_an_exported_model_is_really_served(best, shell, tmp_path):
     out, model = tmp_path / "exported", cj.load("best")
     assert shell("export", "best", "--out", out).returncode == 0
     assert "already exists" in shell("export", "best", "--out", out).stderr
     assert not list(out.rglob("*.pkl"))
-    images = bars(4, size=12)[0][..., None]
+    files = sorted(Path("my pictures/test/none").absolute().iterdir())[:3]
+    assert cj.load(out).predict(files) == model.predict(files)
+    images, larger = bars(4, size=12)[0][..., None], bars(2, size=30)[0]
+    nearly_black = images[:1] % 2
+    sent_and_meant = [
+        (images.tolist(), images),
+        ((images / 255).tolist(), images),
+        (larger.tolist(), larger),
+        (nearly_black.tolist(), nearly_black),
+        ([base64.b64encode(file.read_bytes()).decode() for file in files], files),
+    ]
     serve = ["models", "serve", "-m", str(out), "--env-manager", "local"]
     with mlflow_process(*serve, port=unused_port(), health="ping") as url:
-        reply = requests.post(f"{url}/invocations", json={"inputs": images.tolist()}, timeout=60)
-    answers = reply.json()["predictions"]
-    assert [answer["label"] for answer in answers] == model.predict(images)
-    np.testing.assert_allclose(
-        [a["probabilities"] for a in answers], model.probabilities(images), atol=1e-5
-    )
+
+        def ask(inputs):
+            return requests.post(f"{url}/invocations", json={"inputs": inputs}, timeout=60)
+
+        for sent, meant in sent_and_meant:
+            answers = ask(sent).json()["predictions"]
+            assert [answer["label"] for answer in answers] == model.predict(meant)
+            got = [answer["probabilities"] for answer in answers]
+            np.testing.assert_allclose(got, model.probabilities(meant), atol=1e-5)
+        assert "scale them to" in ask((images / 100 - 1).tolist()).json()["message"]
+        assert ask([str(files[0])]).status_code == 400  # a path is never opened

@@ -63,7 +63,7 @@ def test_flat_rows_and_resizing():
     [
         ({"x": IMAGES / 128 - 1, "y": LABELS}, "black and white are unclear"),
         ({"x": IMAGES % 2, "y": LABELS}, "only the integers 0 and 1"),
-        ({"x": IMAGES * np.nan, "y": LABELS}, "from nan"),
+        ({"x": IMAGES * np.nan, "y": LABELS}, "not numbers"),
         ({"x": IMAGES.reshape(6, -1), "y": LABELS}, "flat rows need data.shape"),
         ({"x": IMAGES, "y": LABELS[:5]}, "6 images but 5 labels"),
         ({"x": IMAGES, "y": LABELS / 4}, "fractions"),

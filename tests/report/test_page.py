@@ -38,14 +38,13 @@ def test_the_report(project, shell, monkeypatch):
     assert "window=99 seed=1 name==cmd(): invalid (conv1: a 99×99 window" in printed
 
     assert "&lt;i&gt;pools" in page
+    assert "data=npz data.path=bars.npz model==cmd() optimizer=adam" in page
     assert not re.search("<script|<i>|https?:", page)
     pictures = {
         title: base64.b64decode(svg)
         for svg, title in re.findall(r'base64,(.*?)" alt="(.*?)"', page)
     }
-    assert {"Learning curves", "pool and window", "Architecture", "Receptive fields"} <= set(
-        pictures
-    )
+    assert {"Effects", "Learning curves", "pool and window", "Receptive fields"} <= set(pictures)
     assert {"Filters of conv1", "Activation and δ maps", "The most confident mistakes"} <= set(
         pictures
     )

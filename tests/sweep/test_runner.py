@@ -14,6 +14,7 @@ from cnnjax.sweep import placement, trials, workspace
 from cnnjax.tracking.location import Location, redact
 from cnnjax.tracking.models import prepare_best
 from cnnjax.tracking.store import Store
+from cnnjax.tracking.writer import Writer
 from cnnjax.training.loop import Group
 from tests.helpers import TINY, Runs, assert_close, bars, save_bars
 
@@ -214,3 +215,16 @@ def test_best_is_remembered_only_until_the_store_changes(monkeypatch):
     assert_close(remembered.params, first.model.params, 0)
     Runs().client.delete_run(first.run_id)
     assert_close(cj.load("best").params, second.model.params, 0)
+
+
+def test_a_store_that_began_here_is_asked_only_about_trials_that_were_claimed_here(monkeypatch):
+    Path("mlflow.db").unlink()
+    asked, settled = [], Writer.settled
+    monkeypatch.setattr(Writer, "settled", lambda w, keys: asked.append(keys) or settled(w, keys))
+    for seed in 0, 1:
+        cj.train(bars(), **TINY, seed=seed)
+    assert not asked
+    assert cj.train(bars(), **TINY, seed=0).reused
+    shutil.rmtree(".cnnjax")
+    cj.train(bars(), **TINY, seed=2)
+    assert cj.train(bars(), **TINY, seed=1).reused

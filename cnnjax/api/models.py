@@ -1,0 +1,82 @@
+"""Load, evaluate and export trained models."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cnnjax.api.settings import data_setting, loader
+from cnnjax.data.standard import DIGITS
+from cnnjax.errors import CnnjaxError
+from cnnjax.tracking.location import Location
+from cnnjax.tracking.models import Reference, is_file, load_model
+from cnnjax.training import evaluation, runtime
+from cnnjax.training.model import Classifier, Ensemble, Model
+
+Trained = Reference | Classifier | Any
+"""A checkpoint, an exported folder, a run id or "best"; or a model, or a `Run` that holds one."""
+
+
+def load(
+    run: Trained = "best", *more: Trained, uri: str | None = None, experiment: str | None = None
+) -> Model | Ensemble:
+    """A trained model. Several are averaged."""
+    runtime.prepare()
+    models: list[Model] = []
+    for each in run, *more:
+        if isinstance(each, str | os.PathLike):
+            each = load_model(each, uri, experiment)
+        models += getattr(each, "model", each).members
+    return Ensemble(models) if models[1:] else models[0]
+
+
+def evaluate(
+    model: Trained | Sequence[Trained] = "best",
+    data: Any = None,
+    split: str | None = None,
+    *,
+    uri: str | None = None,
+    experiment: str | None = None,
+    **settings: Any,
+) -> evaluation.Evaluation:
+    """Accuracy, overall and by class, on `data` as for `run_sweep`, or else on the run's own."""
+    first, *more = model if isinstance(model, list | tuple) else [model]
+    loaded = load(first, *more, uri=uri, experiment=experiment)
+    is_run = isinstance(first, str) and not is_file(first)
+    if data is not None:
+        source, arrays = data_setting(data)
+    elif is_run:
+        source, arrays = _data_of(str(first), uri, experiment), None
+    elif loaded.classes == DIGITS.classes and loaded.members[0].network.input_shape == DIGITS.shape:
+        source, arrays = "mnist5k", None
+    else:
+        raise CnnjaxError("name the data to score this model on, such as data=folder data.path=DIR")
+    own_data = is_run and data is None and not settings
+    return evaluation.evaluate(loaded, loader(source, arrays, settings), split, own_data)
+
+
+def _data_of(run: str, uri: str | None, experiment: str | None) -> dict[str, Any]:
+    from cnnjax.tracking.store import reading
+
+    with reading(Location.of(uri)) as store:
+        data = store.config(store.trained_run(run, experiment))["data"]
+    if data["source"] == "arrays":
+        raise CnnjaxError("this run was trained on arrays in Python, so give the data again")
+    return data
+
+
+def export(
+    model: Trained = "best",
+    out: str | os.PathLike[str] = "model",
+    *,
+    uri: str | None = None,
+    experiment: str | None = None,
+) -> Model:
+    """Write a folder for `mlflow models serve` or, to a name ending .safetensors, a checkpoint."""
+    from cnnjax.tracking.export import export_model
+
+    loaded = load(model, uri=uri, experiment=experiment)
+    if isinstance(loaded, Ensemble):
+        raise CnnjaxError("export takes one model, not an ensemble")
+    export_model(loaded, Path(out))
+    return loaded

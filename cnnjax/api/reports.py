@@ -1,0 +1,57 @@
+"""A sweep's results, as a table and as a page."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cnnjax.errors import CnnjaxError
+from cnnjax.processes import quick_imports
+from cnnjax.tracking.location import Location
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cnnjax.report.page import Report
+
+
+def results(
+    sweep: str | None = None, *, uri: str | None = None, experiment: str | None = None
+) -> "pd.DataFrame":
+    """A row for each trial of the latest sweep, or of one named by its name or run id."""
+    from cnnjax.report.tables import trial_frame
+    from cnnjax.tracking.store import reading
+
+    with reading(Location.of(uri)) as store:
+        return trial_frame(store.trials(store.sweep(sweep, experiment)))
+
+
+def write_report(
+    out: str | os.PathLike[str] = "report.html",
+    sweep: str | None = None,
+    *,
+    run: str | None = None,
+    image: str | Path | int | None = None,
+    filter: str | None = None,
+    data: Any = None,
+    uri: str | None = None,
+    experiment: str | None = None,
+    **settings: Any,
+) -> "Report":
+    """Write a sweep's page and CSV or, given `run`, that run's pictures alone.
+
+    Some pictures need the training data. `data`, as for `run_sweep`, supplies it where the run
+    cannot: for arrays, for a checkpoint file, or after a move.
+    """
+    with quick_imports():
+        from cnnjax.api.settings import data_setting, loader
+        from cnnjax.report.page import report_run, report_sweep
+        from cnnjax.report.portrait import Focus
+        from cnnjax.training import runtime
+
+    if settings and data is None:
+        raise CnnjaxError(f"{next(iter(settings))} needs a source too, such as data=folder")
+    runtime.prepare()
+    focus = Focus(image, filter, None if data is None else loader(*data_setting(data), settings))
+    if run is not None:
+        return report_run(Path(out), Location.of(uri), run, experiment, focus)
+    return report_sweep(Path(out), Location.of(uri), sweep, experiment, focus)

@@ -1,0 +1,44 @@
+"""From a function's arguments to the config that the shell would have composed."""
+
+import functools
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from cnnjax.architecture import build_network
+from cnnjax.config import Config, compose, validate
+from cnnjax.data import Loader, load_collection
+from cnnjax.data.standard import declared_shape
+from cnnjax.network import Network
+
+
+def config_tree(settings: Mapping[str, Any]) -> dict[str, Any]:
+    tree = compose({key: _plain(value) for key, value in settings.items()})
+    # Through JSON, tuples and NumPy's numbers become what the shell would have given.
+    return json.loads(json.dumps(tree, default=lambda value: value.tolist()))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Network):
+        return {"input": list(value.input_shape), "stack": value.describe()["layers"]}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def data_setting(data: Any) -> tuple[Any, Any]:
+    """The `data` setting, and the arrays if that is what was given."""
+    return (data, None) if isinstance(data, str | os.PathLike) else ({"source": "arrays"}, data)
+
+
+def loader(source: Any, arrays: Any, settings: Mapping[str, Any]) -> Loader:
+    config = validate(config_tree({"data": source, **settings})).data
+    return functools.partial(load_collection, config, arrays=arrays)
+
+
+def declared_network(config: Config) -> Network:
+    return build_network(config.model, *declared_shape(config))
+
+
+def design(model: Any = "one_conv", **settings: Any) -> Network:
+    """The network of a preset or a YAML file, as `cnnjax summary` builds it. It reads no data."""
+    return declared_network(validate(config_tree({"model": model, **settings})))

@@ -1,0 +1,35 @@
+"""A job's copied config must be what Hydra itself would have composed."""
+
+import itertools
+
+import hydra
+import pytest
+from hydra.core.global_hydra import GlobalHydra
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from cnnjax.cli.jobs import JobConfigs
+from cnnjax.cli.overrides import prepare
+from cnnjax.files import CONF
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        [["model=one_conv", "model=lenet5"], ["model.window=3", "model.window=[3,5]"]],
+        [["model.channels=[4,5]", "model.channels=[6]", "model.channels=null"], ["seed=1"]],
+        [["+model.layers.conv1.stride=1", "+model.layers.conv1.stride=2"], ["experiment=lenet5"]],
+        [["seed=1", "seed=2"], ["model.name=${seed}", "model.name='a b'"], ["seed=3"]],
+        [["train.epochs=1", "train.epochs=2"], ["train={epochs:7}", "~train.epochs"]],
+    ],
+)
+def test_copies_equal_hydras_own_composition(choices):
+    prepare([])
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        loader = GlobalHydra.instance().config_loader()
+        exclude = "hydra.job.config.override_dirname.exclude_keys=[seed]"
+        master = loader.load_configuration("config", [exclude], RunMode.MULTIRUN)
+        by_hydra, jobs = loader.load_sweep_config, JobConfigs(loader)
+        for lines in itertools.product(*choices):
+            got, want = jobs.take(master, lines), by_hydra(master, list(lines))
+            assert OmegaConf.to_container(got) == OmegaConf.to_container(want)
