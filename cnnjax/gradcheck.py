@@ -1,6 +1,7 @@
 """Hold the hand-written delta rules to jax.vjp of the plain `lax` definition, in float64."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from cnnjax.losses import LOSSES, Loss
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params, apply, delta_vjp, initial_params, trace
 from cnnjax.own_layers import BATCH, examine
+from cnnjax.training.runtime import compiler_options
 
 TOLERANCE = 1e-9
 INPUT = "the input's δ"
@@ -56,12 +58,12 @@ def check_gradients(
         parts = {}
         for (name, layer, _), output in zip(net, net.shapes[1:], strict=True):
             delta = rng.standard_normal((BATCH, *output))
-            x, parts[name] = _check_layer(layer, params.get(name, {}), x, delta, key)
+            x, parts[name] = _jit(_check_layer)(layer, params.get(name, {}), x, delta, key)
         logits = rng.standard_normal((BATCH, x[0].size))
         targets = rng.dirichlet(np.ones(x[0].size), BATCH)
-        parts[f"{loss} loss"] = _check_loss(LOSSES[loss], logits, targets)
+        parts[f"{loss} loss"] = _jit(_check_loss)(LOSSES[loss], logits, targets)
         delta = rng.standard_normal(x.shape)
-        whole = _check_network(net, lowering, params, images, delta, key)
+        whole = _jit(_check_network, (0, 1))(net, lowering, params, images, delta, key)
         parts[f"whole network ({lowering})"] = whole
         return GradientCheck({name: jax.tree.map(float, part) for name, part in parts.items()})
 
@@ -73,8 +75,14 @@ def rule_holds(layer: Layer, shape: Shape) -> bool:
     with jax.enable_x64():
         weights = _nudged(layer.initial_weights(rng.standard_normal, shape), rng)
         x, delta = (rng.standard_normal((BATCH, *s)) for s in (shape, layer.output_shape(shape)))
-        errors = _check_layer(layer, weights, x, delta, jax.random.key(0))[1]
+        errors = _jit(_check_layer)(layer, weights, x, delta, jax.random.key(0))[1]
         return all(error <= TOLERANCE for error in errors.values())
+
+
+@functools.cache
+def _jit(check: Callable, static: int | tuple[int, ...] = 0) -> Callable:
+    """Each check runs once, so its time is that of compiling it."""
+    return jax.jit(check, static_argnums=static, compiler_options=compiler_options(brief=True))
 
 
 def _nudged(weights: Any, rng: np.random.Generator) -> Any:
@@ -92,7 +100,6 @@ def _error(got: Any, want: Any) -> Array:
     return jnp.nan_to_num(jnp.array([0, *differences]) / scale, nan=jnp.inf).max()
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _check_layer(
     layer: Layer, weights: Weights, x: Array, delta: Array, key: Array
 ) -> tuple[Array, dict[str, Array]]:
@@ -110,12 +117,10 @@ def _check_layer(
     return y, errors
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _check_loss(loss: Loss, z: Array, y: Array) -> dict[str, Array]:
     return {INPUT: _error(loss.delta(z, y), jax.grad(lambda z: loss.value(z, y).sum())(z))}
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _check_network(
     net: Network, lowering: str, params: Params, images: Array, delta: Array, key: Array
 ) -> dict[str, Array]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -60,6 +61,16 @@ class Group:
             limit = put(np.int32(count), self.devices) if self.steps % self.block else None
             yield count, (put(tuple(blocks), self.devices, BY_STEP_AND_EXAMPLE), images, limit)
 
+    def _compile(self, arguments: tuple) -> None:
+        """Both programs at once, since each keeps only one core busy."""
+        recipes = tuple(learner.recipe for learner in self.learners)
+        program = training_program(recipes, spread(self.devices), self.brief)
+        lowered = program.lower(self.states, self.numbers, *arguments)
+        with ThreadPoolExecutor(1) as thread:
+            scoring = thread.submit(self.scorer.compile, [state.params for state in self.states])
+            self.program = lowered.compile()
+            scoring.result()
+
     def run_steps(self, on_steps: Callable[[int], None]) -> tuple[np.ndarray, float]:
         """One epoch's steps: each trial's summed loss, and the seconds without compilation."""
         if self.states is None:
@@ -70,9 +81,7 @@ class Group:
         started = time.perf_counter()
         for count, arguments in self._calls():
             if self.program is None:
-                recipes = tuple(learner.recipe for learner in self.learners)
-                program = training_program(recipes, spread(self.devices), self.brief)
-                self.program = program.lower(self.states, self.numbers, *arguments).compile()
+                self._compile(arguments)
                 started = time.perf_counter()
             # The device worked on the last call while this one's images were fetched.
             jax.block_until_ready(losses[-1:])

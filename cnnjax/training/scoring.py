@@ -45,6 +45,12 @@ class Scorer:
         (batch,), images = self.feed.serve([jax.tree.map(lambda x: x.astype(np.int32), batch)])
         return put(batch, self.feed.devices, BY_EXAMPLE), images
 
+    def compile(self, params: Sequence[Params]) -> None:
+        """Ahead of the first `score`, which would otherwise do it."""
+        weights, any_image = put(tuple(params), self.feed.devices), np.zeros(1, np.int32)
+        arguments = weights, self.scalings, *self._arguments(any_image, any_image)
+        self.program = self.program.lower(*arguments).compile()
+
     def score(
         self, params: Sequence[Params], index: np.ndarray, labels: np.ndarray
     ) -> list[Scores]:
