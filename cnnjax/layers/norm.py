@@ -13,10 +13,10 @@ from cnnjax.layers.base import Layer, Mode, Normal, Weights
 STATISTICS = ("mean", "variance")
 
 
-def _batch_mean(x: Array, mode: Mode) -> Array:
+def _device_mean(x: Array, mode: Mode) -> Array:
+    """By channel, over this device's share of the batch."""
     total = mode.sum_per_channel(x)
-    mean = total / (x.size // total.size)
-    return lax.pmean(mean, mode.devices) if mode.devices else mean
+    return total / (x.size // total.size)
 
 
 def _precise(x: Array) -> Array:
@@ -63,9 +63,10 @@ class BatchNorm(Layer):
         grads["b"] = mode.sum_per_channel(delta).astype(weights["b"].dtype)
         if mode.train:
             # Every input also moves the batch's mean and variance.
-            through_mean = mode.per_channel(_batch_mean(delta, mode), x)
-            through_variance = standard * mode.per_channel(_batch_mean(delta * standard, mode), x)
-            delta = delta - through_mean - through_variance
+            means = jnp.stack([_device_mean(delta, mode), _device_mean(delta * standard, mode)])
+            means = lax.pmean(means, mode.devices) if mode.devices else means
+            by_mean, by_variance = (mode.per_channel(mean, x) for mean in jnp.unstack(means))
+            delta = delta - by_mean - standard * by_variance
         d_x = delta * mode.per_channel(weights["scale"] * inverse_deviation, x)
         return grads, d_x.astype(x.dtype)
 
@@ -79,8 +80,13 @@ class BatchNorm(Layer):
         if not mode.train:
             return lax.stop_gradient((weights["mean"], weights["variance"]))
         x = _precise(x)
-        mean = _batch_mean(x, mode)
-        return mean, _batch_mean(jnp.square(x - mode.per_channel(mean, x)), mode)
+        mean = _device_mean(x, mode)
+        variance = _device_mean(jnp.square(x - mode.per_channel(mean, x)), mode)
+        if not mode.devices:
+            return mean, variance
+        shares = lax.all_gather(jnp.stack([mean, variance]), mode.devices)  # one exchange for both
+        means, variances = jnp.unstack(shares, axis=1)
+        return means.mean(0), variances.mean(0) + means.var(0)
 
     def _standardise(self, weights: Weights, x: Array, mode: Mode) -> tuple[Array, Array]:
         mean, variance = self._moments(weights, x, mode)

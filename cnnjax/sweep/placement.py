@@ -19,9 +19,9 @@ from cnnjax.training.runtime import memory_bytes
 
 MOST_RECIPES, MOST_TRIALS = 24, 96
 """In one program; its compile time grows with the first."""
-LEAST_CPU_WORK, LEAST_ACCELERATOR_WORK = 1e7, 2e9
+LEAST_CPU_WORK, LEAST_ACCELERATOR_WORK = 3e6, 2e9
 """A device's share of a step, in multiply-adds, must be worth exchanging the gradients for."""
-CPU_WORK_PER_WEIGHT_BYTE = 25
+CPU_WORK_PER_WEIGHT_BYTE = 7
 """Every device also updates all the weights, which must not outweigh its share."""
 LEAST_EXAMPLES = 8
 MOST_CPU_WEIGHT_BYTES = 256e6

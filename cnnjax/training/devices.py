@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cnnjax.training.runtime import compiler_options
@@ -32,6 +34,12 @@ def put(tree: Any, devices: Devices, spec: PartitionSpec = WHOLE) -> Any:
 def spread(devices: Devices) -> Devices:
     """The devices that share a batch. It is empty for one, so all lone devices share a trace."""
     return devices if len(devices) > 1 else ()
+
+
+def sum_over(axis: str, tree: Any) -> Any:
+    """`lax.psum` of one joined vector, since CPU devices wait for each other once an array."""
+    joined, separate = ravel_pytree(tree)
+    return separate(lax.psum(joined, axis))
 
 
 def jit_over(spread: Devices, function: Callable, specs: tuple, brief: bool, **options: Any) -> Any:

@@ -13,6 +13,7 @@ from cnnjax.layers import Mode
 from cnnjax.losses import LOSSES
 from cnnjax.network import Params, Trace, merge, trace, trained
 from cnnjax.training.augment import augment
+from cnnjax.training.devices import sum_over
 from cnnjax.training.forward import Batch, Forward, Scaling
 from cnnjax.training.optimizers import Method
 
@@ -70,7 +71,7 @@ class Recipe:
             parts = jax.tree.map(lambda x: x.reshape(chunks, size, *x.shape[1:]), batch)
             zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)
             sums, statistics = lax.scan(add, zeros, parts)[0], {}
-        loss, grads = lax.psum(sums, devices) if devices else sums
+        loss, grads = sum_over(devices, sums) if devices else sums
         updates, moments = self.optimizer(numbers, state.step).update(
             grads, state.optimizer, weights
         )
