@@ -23,6 +23,8 @@ LEAST_CPU_WORK, LEAST_ACCELERATOR_WORK = 3e6, 2e9
 """A device's share of a step, in multiply-adds, must be worth exchanging the gradients for."""
 CPU_WORK_PER_WEIGHT_BYTE = 7
 """Every device also updates all the weights, which must not outweigh its share."""
+SHARING_LOSS = 0.2
+"""About the share of speed that is lost each time a batch is halved among cores."""
 LEAST_EXAMPLES = 8
 MOST_CPU_WEIGHT_BYTES = 256e6
 """Over all copies. Past this, one device that splits each operation among the cores is faster."""
@@ -36,10 +38,7 @@ class Job:
 
     @functools.cached_property
     def cost(self) -> float:
-        return sum(
-            t.recipe.forward.cost.multiply_adds * t.steps * t.batch_size * t.config.train.epochs
-            for t in self.trials
-        )
+        return sum(t.recipe.forward.cost.multiply_adds * t.examples for t in self.trials)
 
     @property
     def memory(self) -> int:
@@ -66,11 +65,25 @@ def _width(trial: Trial, room: int) -> int:
     return max(width for width in range(1, most + 1) if trial.divides_among(width))
 
 
+def _room(trials: list[Trial], devices: int) -> int:
+    """How many devices each trial may take. Three long trials end sooner if each has two cores."""
+    room = max(1, devices // len(trials))
+    if fuses() or any(t.recipe.forward.cost.is_brief(t.examples) for t in trials):
+        return room
+
+    def duration(width: int) -> float:
+        rounds = math.ceil(len(trials) / (devices // width))
+        return rounds / width * (1 + SHARING_LOSS * math.log2(width))
+
+    return min(range(room, devices + 1), key=duration)
+
+
 def plan_jobs(trials: list[Trial]) -> list[Job]:
     devices = jax.device_count()
+    room = _room(trials, devices)
     compatible = collections.defaultdict(list)
     for trial in trials:
-        width = _width(trial, devices // len(trials))
+        width = _width(trial, room)
         together = (id(trial.data), trial.steps) if fuses() else trial.key
         compatible[width, together].append(trial)
     jobs = []

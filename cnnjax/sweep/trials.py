@@ -76,6 +76,11 @@ class Trial:
     def batch_size(self) -> int:
         return epoch_shape(self.config, self.data)[1]
 
+    @property
+    def examples(self) -> int:
+        """In all its epochs."""
+        return self.steps * self.batch_size * self.config.train.epochs
+
     @functools.cached_property
     def memory(self) -> int:
         """Roughly the bytes that training takes."""

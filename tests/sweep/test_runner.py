@@ -228,3 +228,13 @@ def test_a_store_that_began_here_is_asked_only_about_trials_that_were_claimed_he
     shutil.rmtree(".cnnjax")
     cj.train(bars(), **TINY, seed=2)
     assert cj.train(bars(), **TINY, seed=1).reused
+
+
+@pytest.mark.parametrize(
+    ("seeds", "epochs", "width"), [(1, 1, 2), (2, 9999, 1), (3, 9999, 2), (3, 1, 1), (9, 9999, 1)]
+)
+def test_long_trials_share_cores_where_one_would_otherwise_stand_idle(seeds, epochs, width):
+    settings = {"model": "two_conv", "epochs": epochs}
+    requests = [trials.Request(compose(settings | {"seed": seed}), {}) for seed in range(seeds)]
+    jobs = placement.plan_jobs(trials.check(requests, Path.cwd()))
+    assert [job.width for job in jobs] == [width] * seeds
