@@ -1,9 +1,10 @@
-"""Shifts, flips and cutout on the device. The random numbers come with the batch."""
+"""Rotations, shifts, flips and cutout on the device. The random numbers come with the batch."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.ndimage import map_coordinates
 
 from cnnjax.config import AugmentConfig
 from cnnjax.geometry import Shape
@@ -34,7 +35,22 @@ def draw(
         draws["flip"] = rng.random(count) < 0.5
     if config.cutout:
         draws["cutout"] = rng.integers(0, shape[:2], (count, 2), np.int32) - config.cutout // 2
+    if config.rotate:
+        draws["angle"] = np.radians(rng.uniform(-config.rotate, config.rotate, count), dtype="f4")
     return draws
+
+
+def rotate(images: Array, angles: Array, fill: str) -> Array:
+    """Anticlockwise about the centre, with linear interpolation."""
+    centre = (np.array(images.shape[1:3], "f4") - 1) / 2
+    down, across = np.indices(images.shape[1:3], "f4") - centre[:, None, None]
+
+    def turn(plane: Array, angle: Array) -> Array:
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+        source = [centre[0] + down * cos + across * sin, centre[1] + across * cos - down * sin]
+        return map_coordinates(plane, source, 1, "mirror" if fill == "reflect" else "constant")
+
+    return jax.vmap(jax.vmap(turn, (2, None), 2))(images, angles)
 
 
 def shift(images: Array, offsets: Array, limit: int, fill: str) -> Array:
@@ -49,6 +65,8 @@ def shift(images: Array, offsets: Array, limit: int, fill: str) -> Array:
 
 
 def augment(config: AugmentConfig, images: Array, draws: dict[str, Array]) -> Array:
+    if "angle" in draws:
+        images = rotate(images, draws["angle"], config.fill)
     if "shift" in draws:
         images = shift(images, draws["shift"], config.shift + config.neighbours, config.fill)
     if "flip" in draws:

@@ -1,4 +1,6 @@
 import numpy as np
+import pytest
+import scipy.ndimage
 
 from cnnjax.config import AugmentConfig
 from cnnjax.training.augment import augment, draw, views
@@ -20,6 +22,18 @@ def test_shift_flip_and_cutout():
     ]
     assert changed({"flip": True}, flip=True) == [[3, 2, 1], [6, 5, 4], [9, 8, 7]]
     assert changed({"cutout": 2}, cutout=[-1, 1]) == [[1, 0, 0], [4, 5, 6], [7, 8, 9]]
+
+
+@pytest.mark.parametrize(("fill", "mode"), [("black", "grid-constant"), ("reflect", "mirror")])
+def test_rotation_is_scipys(fill, mode):
+    images = np.random.default_rng(0).integers(0, 256, (2, 7, 10, 3), np.uint8)
+    angles = np.float32([25, -140])
+    turned = augment(AugmentConfig(rotate=180, fill=fill), images, {"angle": np.radians(angles)})
+    for got, image, angle in zip(turned, images, angles, strict=True):
+        want = scipy.ndimage.rotate(image * 1.0, angle, reshape=False, order=1, mode=mode)
+        np.testing.assert_allclose(got, want, atol=0.51)
+    drawn = draw(AugmentConfig(rotate=30), (7, 10, 3), np.arange(999), 0, seed=0)["angle"]
+    assert np.degrees([drawn.min(), drawn.max()]) == pytest.approx([-30, 30], abs=0.5)
 
 
 def test_alternating_flips_show_each_image_both_ways():
