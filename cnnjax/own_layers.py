@@ -29,12 +29,10 @@ PROBE_TOLERANCE = 0.01
 """Of the largest output; an accelerator's products are less exact than a CPU's."""
 
 
-def is_installed(file: str) -> bool:
-    folders = [
-        str(PACKAGE),
-        *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-    ]
-    return any(Path(file).is_relative_to(folder) for folder in folders)
+def is_installed(file: str | Path) -> bool:
+    path = Path(file)
+    ours = path.is_relative_to(PACKAGE) or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return ours or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 @contextmanager
@@ -67,20 +65,21 @@ def own_layers(net: Network) -> list[tuple[str, Layer, Shape]]:
     return [named for named in net if not is_built_in(named[1])]
 
 
-def examine(net: Network, delta_rules: bool = False) -> list[str]:
+def examine(net: Network, gradients: str | None = None) -> list[str]:
     """Hold each own layer to what `Layer` asks of it, and return a hash of what each computes.
 
     The hash is of the traced program, so it follows whatever code and constants the layer uses.
+    `gradients` says which backward pass is needed too: autodiff, delta or none.
     """
     hashes = []
     for name, layer, shape in own_layers(net):
         with blaming(name), short_errors():
-            hashes.append(_examine(layer, shape, delta_rules))
+            hashes.append(_examine(layer, shape, gradients))
     return hashes
 
 
 @functools.lru_cache(maxsize=256)
-def _examine(layer: Layer, shape: Shape, delta_rules: bool) -> str:
+def _examine(layer: Layer, shape: Shape, gradients: str | None) -> str:
     spans = layer.spans(shape)
     if spans is not None and [type(span) for span in spans] != [Span, Span]:
         raise CnnjaxError("spans must return cnnjax.Window.of(size, stride, padding).spans(shape)")
@@ -94,10 +93,11 @@ def _examine(layer: Layer, shape: Shape, delta_rules: bool) -> str:
                 f"forward returns N×{dimensions(jnp.shape(y)[1:])}, "
                 f"but output_shape says {dimensions(layer.output_shape(shape))}"
             )
-        if delta_rules:
+        derivatives = None
+        if gradients == "delta":
             derivatives = layer.backward(weights, x, y, y, mode)
-            _check_derivatives(derivatives, weights, x)
-        else:
+            _check_derivatives(derivatives, weights, x, layer.untrained)
+        elif gradients == "autodiff":
             derivatives = jax.vjp(functools.partial(layer.forward, mode=mode), weights, x)[1](y)
         return y, derivatives, layer.statistics(weights, x, mode)
 
@@ -116,14 +116,16 @@ def _examine(layer: Layer, shape: Shape, delta_rules: bool) -> str:
     return content.hexdigest()
 
 
-def _check_derivatives(derivatives: Any, weights: Weights, x: Array) -> None:
+def _check_derivatives(
+    derivatives: Any, weights: Weights, x: Array, optional: Iterable[str]
+) -> None:
     is_pair = isinstance(derivatives, tuple | list) and len(derivatives) == 2
     if not (is_pair and isinstance(derivatives[0], dict)):
         raise CnnjaxError("backward must return ({weight's name: its gradient}, the input's δ)")
     grads, d_x = derivatives
-    if grads.keys() != weights.keys():
+    if not weights.keys() - set(optional) <= grads.keys() <= weights.keys():
         raise CnnjaxError(f"backward gives gradients for {list(grads)}, not {list(weights)}")
-    pairs = {f"'{key}'": (grads[key], weights[key]) for key in weights} | {"the input": (d_x, x)}
+    pairs = {f"'{key}'": (grads[key], weights[key]) for key in grads} | {"the input": (d_x, x)}
     for what, (got, want) in pairs.items():
         if jnp.shape(got) != jnp.shape(want):
             raise CnnjaxError(
@@ -131,24 +133,25 @@ def _check_derivatives(derivatives: Any, weights: Weights, x: Array) -> None:
             )
 
 
+def _probe(name: str, layer: Layer, shape: Shape, params: Params) -> list[float]:
+    x = np.sin(np.arange(math.prod(shape)) ** 1.5).reshape(1, *shape).astype("f4")
+    weights = jax.tree.map(jnp.asarray, params.get(name, {}))
+    with blaming(name), short_errors():
+        y = np.ravel(layer.forward(weights, jnp.asarray(x), Mode()))
+    places = np.arange(PROBED_VALUES) * 7919 % len(y)  # a prime, to meet every channel
+    return [*y[places].tolist(), float(np.abs(y).mean())]
+
+
 def probe(net: Network, params: Params) -> dict[str, list[float]]:
     """A few of each own layer's outputs for a fixed input. A checkpoint keeps them."""
-    outputs = {}
-    for name, layer, shape in own_layers(net):
-        x = np.sin(np.arange(math.prod(shape)) ** 1.5).reshape(1, *shape)
-        with blaming(name), short_errors():
-            y = np.ravel(layer.forward(params.get(name, {}), jnp.asarray(x, "float32"), Mode()))
-        outputs[name] = [
-            float(part.mean()) for part in np.array_split(y, min(len(y), PROBED_VALUES))
-        ]
-    return outputs
+    return {name: _probe(name, layer, shape, params) for name, layer, shape in own_layers(net)}
 
 
 def check_unchanged(net: Network, params: Params, before: dict[str, list[float]]) -> None:
-    for name, now in probe(net, params).items():
-        then = np.array(before.get(name, now))
-        margin = PROBE_TOLERANCE * np.abs(np.nan_to_num(then)).max() + 1e-6
-        if len(now) != len(then) or not np.allclose(now, then, 0, margin, equal_nan=True):
+    for name, layer, shape in (named for named in net if named[0] in before):
+        margin = PROBE_TOLERANCE * np.abs(np.nan_to_num(before[name])).max() + 1e-6
+        now = _probe(name, layer, shape, params)
+        if not np.allclose(now, before[name], 0, margin, equal_nan=True):
             raise CnnjaxError(
                 f"the code of {name} computes something else than when it was trained; "
                 "restore that code, or train again"

@@ -15,15 +15,15 @@ from tests.helpers import TINY, bars
 HELPER = "GAIN = 1.0\n"
 LAYER = """
 from dataclasses import dataclass
-import jax.numpy as jnp
+import jax, jax.numpy as jnp, numpy as np
 import cnnjax as cj
-from own_helper import GAIN
+from own_tools.helper import GAIN
 
 @dataclass(frozen=True)
 class Skip(cj.Layer):
     type_name = "skip"
     window: int = 2
-
+    untrained = ("c",)
     def output_shape(self, shape):
         return shape[0] // self.window, shape[1] // self.window, shape[2]
 
@@ -53,13 +53,14 @@ def write(monkeypatch):
 
     def forget():
         LAYER_TYPES.pop("skip", None)
-        for module in "own_skip", "own_helper":
+        for module in "own_skip", "own_tools", "own_tools.helper":
             sys.modules.pop(module, None)
 
     def files(old="", new="", helper=HELPER):
         assert old in LAYER
         Path("own_skip.py").write_text(LAYER.replace(old, new))
-        Path("own_helper.py").write_text(helper)
+        Path("own_tools").mkdir(exist_ok=True)
+        Path("own_tools/helper.py").write_text(helper)
         forget()
 
     files()
@@ -117,6 +118,24 @@ def test_a_run_is_reused_and_opened_only_while_the_layer_computes_the_same(write
         cj.load("a.safetensors")
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('GAIN * weights["gain"] * x[', 'weights["gain"].at[0].set(1.0) * x['),
+        ('GAIN * weights["gain"] * x[', "jax.lax.mul(x, np.float32(1))["),
+        ('GAIN * weights["gain"] * x[', "jax.lax.while_loop(jnp.all, lambda v: 0 * v, x)["),
+        (
+            'return {"gain": jnp.ones(shape[-1])}',
+            'return {"gain": jnp.ones(shape[-1]), "c": np.ones(1)}',
+        ),
+    ],
+    ids=["JAX's own methods", "float32 only", "no jax.grad", "no gradient for an untrained array"],
+)
+def test_unusual_layers_train_by_their_rules_and_open_again(write, old, new):
+    write(old, new)
+    assert cj.train(bars(), **SETTINGS, gradients="delta").model.predict(bars(2)[0])
+
+
 def test_doubtful_sweeps_get_a_warning(write, caplog):
     write("sum_per_channel(GAIN", "sum_per_channel(2 * GAIN")
     grid = {"pool": ["max", "avg"], "activation": {"smooth": "tanh", "kinked": "relu"}}
@@ -132,10 +151,9 @@ def test_doubtful_sweeps_get_a_warning(write, caplog):
 def test_an_export_carries_the_modules_that_the_layer_imports_and_no_others():
     Path("private.py").write_text("")
     model = cj.export(cj.train(bars(), **SETTINGS, enabled=False), "away/model")
-    assert {path.name for path in Path("away/model/code").glob("*.py")} == {
-        *("own_skip.py", "own_helper.py")
-    }
-    shutil.move("own_helper.py", "gone.py")
+    carried = {path.name for path in Path("away/model/code").iterdir()}
+    assert carried == {"cnnjax", "own_skip.py", "own_tools"}
+    shutil.rmtree("own_tools")
     code = "import mlflow, numpy as np; m = mlflow.pyfunc.load_model('model')\n"
     code += "print(m.predict(np.full((1, 10, 10), 99, 'uint8')).probability[0])"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd="away")

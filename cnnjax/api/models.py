@@ -1,9 +1,10 @@
 """Load, evaluate and export trained models."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cnnjax.api.settings import data_setting, loader
 from cnnjax.data.standard import DIGITS
@@ -13,7 +14,10 @@ from cnnjax.tracking.models import Reference, is_file, load_model
 from cnnjax.training import evaluation, runtime
 from cnnjax.training.model import Classifier, Ensemble, Model
 
-Trained = Reference | Classifier | Any
+if TYPE_CHECKING:
+    from cnnjax.api.training import Run
+
+Trained: TypeAlias = "Reference | Classifier | Run"
 """A checkpoint, an exported folder, a run id or "best"; or a model, or a `Run` that holds one."""
 
 
@@ -25,13 +29,14 @@ def load(
     models: list[Model] = []
     for each in run, *more:
         if isinstance(each, str | os.PathLike):
-            each = load_model(each, uri, experiment)
-        models += getattr(each, "model", each).members
+            models.append(load_model(each, uri, experiment))
+        else:
+            models += each.members if isinstance(each, Classifier) else [each.model]
     return Ensemble(models) if models[1:] else models[0]
 
 
 def evaluate(
-    model: Trained | Sequence[Trained] = "best",
+    model: "Trained | Sequence[Trained]" = "best",
     data: Any = None,
     split: str | None = None,
     *,
@@ -39,20 +44,23 @@ def evaluate(
     experiment: str | None = None,
     **settings: Any,
 ) -> evaluation.Evaluation:
-    """Accuracy, overall and by class, on `data` as for `run_sweep`, or else on the run's own."""
-    first, *more = model if isinstance(model, list | tuple) else [model]
+    """Accuracy, overall and by class. `data` is as for `run_sweep`; a run id implies its own."""
+    first, *more = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
     loaded = load(first, *more, uri=uri, experiment=experiment)
-    is_run = isinstance(first, str) and not is_file(first)
+    is_named = isinstance(first, str | os.PathLike)
+    is_run = is_named and not is_file(str(first))
     if data is not None:
         source, arrays = data_setting(data)
     elif is_run:
         source, arrays = _data_of(str(first), uri, experiment), None
-    elif loaded.classes == DIGITS.classes and loaded.members[0].network.input_shape == DIGITS.shape:
+    elif is_named and loaded.classes == DIGITS.classes:
         source, arrays = "mnist5k", None
     else:
         raise CnnjaxError("name the data to score this model on, such as data=folder data.path=DIR")
     own_data = is_run and data is None and not settings
-    return evaluation.evaluate(loaded, loader(source, arrays, settings), split, own_data)
+    result = evaluation.evaluate(loaded, loader(source, arrays, settings), split, own_data)
+    name = source["source"] if isinstance(source, dict) else source
+    return dataclasses.replace(result, source=str(name))
 
 
 def _data_of(run: str, uri: str | None, experiment: str | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from cnnjax.network import Network
 from cnnjax.sweep.runner import Sweep
 from cnnjax.sweep.trials import Request, Trial, describe_faults
 from cnnjax.tracking.models import load_model
-from cnnjax.tracking.records import Outcome, Result, ranked
+from cnnjax.tracking.records import Outcome, Result, label, ranked
 from cnnjax.training.model import Model
 
 
@@ -36,7 +36,7 @@ def _named(key: str, values: Iterable[Any]) -> list[tuple[str, Any]]:
     if isinstance(values, Mapping) and values:
         return [(str(name), value) for name, value in values.items()]
     named = [
-        (f"network{number}" if isinstance(value, Network) else str(value), value)
+        (f"network{number}" if isinstance(value, Network) else label(value), value)
         for number, value in enumerate(values if isinstance(values, Iterable) else (), 1)
     ]
     if isinstance(values, str) or not named:

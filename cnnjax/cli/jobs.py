@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 from collections.abc import Sequence
 
 from hydra._internal.config_loader_impl import get_overrides_dirname
@@ -52,7 +53,8 @@ class JobConfigs:
 
 
 def _depends_on_order(override: Override) -> bool:
-    return override.is_delete() or isinstance(override.value(), dict)
+    is_item = re.search(r"\[|\.\d", override.key_or_group) is not None
+    return is_item or override.is_delete() or isinstance(override.value(), dict)
 
 
 def _is_plain(override: Override) -> bool:

@@ -1,10 +1,7 @@
 """From Hydra's jobs to a sweep, whether they come as a list or one at a time."""
 
-import contextlib
 import functools
 import logging
-import shlex
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -14,40 +11,20 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobReturn, configure_log, run_job, setup_globals
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
-from tqdm import tqdm
 
 from cnnjax.cli.command import Command
+from cnnjax.cli.console import log_to_console, print_outcome
 from cnnjax.cli.jobs import JobConfigs
 from cnnjax.cli.overrides import Refusal, plain
 from cnnjax.errors import CnnjaxError
 from cnnjax.processes import die_with
 from cnnjax.sweep.runner import Sweep
-from cnnjax.sweep.table import percent, trial_table
 from cnnjax.sweep.trials import Request, describe_faults
-from cnnjax.tracking.models import prepare_best
-from cnnjax.tracking.records import CURVES, Outcome, Result
+from cnnjax.tracking.records import CURVES, Outcome, Result, label
 from cnnjax.training import runtime
 
 job_log = logging.getLogger("train")
 """Hydra sends this to the job's own log file."""
-
-
-class Console(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
-        with contextlib.suppress(OSError):  # a closed pipe or a full disk must cost no training
-            tqdm.write(self.format(record), stream)
-            stream.flush()
-
-
-def _log_to_console() -> None:
-    """Apart from Hydra's handlers, which it replaces for every job while training goes on."""
-    log = logging.getLogger("cnnjax")
-    log.handlers, log.propagate = [Console()], False
-    log.setLevel(logging.INFO)
-    for chatty in "jax", "absl":
-        logging.getLogger(chatty).setLevel(logging.WARNING)
-    logging.raiseExceptions = False  # a full disk gets one message, not one for each log line
 
 
 def _values(overrides: Sequence[str]) -> dict[str, str]:
@@ -71,7 +48,7 @@ def _swept_keys(hydra_config: DictConfig) -> list[str]:
 
 def _request(config: DictConfig, overrides: Sequence[str], swept: list[str]) -> Request:
     values = _values(overrides)
-    return Request(plain(config), {key: values[key] for key in swept if key in values})
+    return Request(plain(config), {key: label(values[key]) for key in swept if key in values})
 
 
 def _is_grid(hydra_config: DictConfig) -> bool:
@@ -89,27 +66,8 @@ def _objective(result: Result, is_grid: bool) -> float:
     return 0.0  # a search should learn that this point diverges, and go on
 
 
-def _print_outcome(sweep: Sweep) -> None:
-    results = sweep.results()
-    if not sweep.trials or (not sweep.part_of and all(r.outcome.is_fault for r in results)):
-        return
-    if sweep.part_of:
-        for result in results:
-            accuracy = f"{percent(result.val_accuracy)}% on validation"
-            print(f"{result.name}: {accuracy if result.metrics else result.reason}", flush=True)
-        return
-    print(f"\n{trial_table(results)}\n")
-    if reused := sum(result.reused for result in results):
-        print(f"Reused {reused} of {len(results)} trials from earlier runs; fresh=true retrains.")
-    if sweep.tracked:
-        named = sweep.config.tracking.uri
-        where = " " + shlex.quote(f"tracking.uri={sweep.location}") if named else ""
-        print(f"Dashboard: cnnjax ui{where}\nReport:    cnnjax report{where}")
-        prepare_best(sweep.location)
-
-
 def run_one_job(config: DictConfig) -> float:
-    _log_to_console()
+    log_to_console()
     hydra_config = cast(DictConfig, HydraConfig.get())
     root, swept, part_of = Path(hydra_config.runtime.cwd), [], None
     if hydra_config.mode == RunMode.MULTIRUN:
@@ -123,7 +81,7 @@ def run_one_job(config: DictConfig) -> float:
     request = _request(config, _raw(hydra_config, "overrides.task"), swept)
     with Sweep([request], root, part_of) as sweep:
         result = sweep.result(0)
-    _print_outcome(sweep)
+    print_outcome(sweep)
     if result.outcome is Outcome.INVALID and not part_of:
         raise Refusal(result.reason)
     return _objective(result, _is_grid(hydra_config))
@@ -144,7 +102,7 @@ class Batches:
 
     def launch(self, jobs: Sequence[Sequence[str]], first_number: int) -> list[JobReturn]:
         setup_globals()
-        _log_to_console()
+        log_to_console()
         master = self.config.hydra
         root, swept, is_grid = Path(master.runtime.cwd), _swept_keys(master), _is_grid(master)
         configs = [self._job_config(job, number) for number, job in enumerate(jobs, first_number)]
@@ -163,7 +121,7 @@ class Batches:
                 for position, config in enumerate(configs)
             ]
         configure_log(master.hydra_logging, master.verbose)
-        _print_outcome(sweep)
+        print_outcome(sweep)
         if whole and (faults := describe_faults(sweep.results())):
             raise CnnjaxError(f"not every trial could be trained:\n{faults}")
         return returns

@@ -14,7 +14,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from cnnjax.config import DEFAULTS, GROUPS, KEYS, Config, is_yaml, read_preset, validate
+from cnnjax.config import DEFAULTS, GROUPS, KEYS, LAYER_KEYS, Config, is_yaml, read_preset, validate
 from cnnjax.errors import CnnjaxError, unknown
 from cnnjax.files import CONF
 from cnnjax.tracking.location import redact
@@ -44,15 +44,14 @@ def _prepare(argument: str, sweeping: bool) -> str:
         return argument
     prefix, key, value = match.groups()
     sections = {*DEFAULTS, "experiment", "variant", "hydra"}
-    if not (
-        prefix or key in KEYS or key in sections or key.startswith(("hydra.", "model.layers."))
-    ):
+    if not (prefix or key in KEYS or key in sections or key.startswith(("hydra.", LAYER_KEYS))):
         raise unknown("key", key, NAMES)
     if key in SECRET_HOMES and redact(value) != value:
         # Hydra writes every override into its logs and job folders, so it must not see this one.
         os.environ[SECRET_HOMES[key]] = value.strip("'\"")
         return f"{key}=${{oc.env:{SECRET_HOMES[key]}}}"
-    names = [name.strip("'\"") for name in (value.split(",") if sweeping else [value])]
+    is_file = os.path.isfile(value.strip("'\""))  # noqa: PTH113 (any text, however long)
+    names = [name.strip("'\"") for name in ([value] if is_file else value.split(","))]
     if key in GROUPS and any(_is_users_file(key, name) for name in names):
         return f"{prefix}{key}={','.join(_preset(key, name) for name in names)}"
     is_grammar = value[:1] in "'\"" or "${" in value or (sweeping and "," in value)
@@ -60,7 +59,8 @@ def _prepare(argument: str, sweeping: bool) -> str:
 
 
 def _is_users_file(group: str, name: str) -> bool:
-    return is_yaml(name) or (group == "data" and not name.isidentifier() and Path(name).exists())
+    is_path = re.search("[/.]", name) is not None and Path(name).exists()
+    return is_yaml(name) or (group == "data" and is_path)
 
 
 def _quoted(text: str) -> str:

@@ -108,7 +108,7 @@ def check_one_scale(images: np.ndarray) -> None:
         peaks = images.reshape(len(images), -1).max(1)
         if (dark := np.flatnonzero((peaks > 0) & (peaks <= 1.001))).size:
             raise CnnjaxError(
-                f"image {dark[0]} runs from 0 to 1 and others to 255; make them alike, or integers"
+                f"image {dark[0]} runs from 0 to 1 and others to 255; make them alike"
             )
 
 

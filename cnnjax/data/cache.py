@@ -57,22 +57,28 @@ def file_stamp(paths: Iterable[str | Path]) -> str:
     return stamp.hexdigest()
 
 
-def cached(
+def cached(identity: list[Any], stamp: str, supply: Callable[[], Supply]) -> Collection:
+    """The entry for `identity`, built from `supply` unless it is whole and has this `stamp`."""
+    entry = cache_folder("data") / digest(identity)
+    entry.mkdir(exist_ok=True)
+    stamp = f"{DECODING_VERSION} {stamp}"
+    with FileLock(entry / "lock"):
+        return _read(entry, stamp) or _fill(entry, stamp, supply())
+
+
+def cached_at(
     source: list[Any], shape: Shape | None, stamp: str, supply: Callable[[], Supply]
 ) -> Collection:
-    """The source's entry at `shape`, built from `supply` unless it is whole and has `stamp`."""
-    stamp = f"{DECODING_VERSION} {stamp}"
-    entry, at_own_shape = (cache_folder("data") / digest([*source, s]) for s in (shape, None))
+    """A source at `shape`. Where that is its own shape, the entry that it may have serves."""
+    at_own_shape = cache_folder("data") / digest([*source, None])
     if shape and at_own_shape.is_dir():
         with FileLock(at_own_shape / "lock"):
-            if found := _read(at_own_shape, stamp, shape):
+            if found := _read(at_own_shape, f"{DECODING_VERSION} {stamp}", shape):
                 return found
-    entry.mkdir(exist_ok=True)
-    with FileLock(entry / "lock"):
-        return _read(entry, stamp, shape) or _fill(entry, stamp, supply())
+    return cached([*source, shape], stamp, supply)
 
 
-def _read(entry: Path, stamp: str, shape: Shape | None) -> Collection | None:
+def _read(entry: Path, stamp: str, shape: Shape | None = None) -> Collection | None:
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         meta = json.loads((entry / "meta.json").read_bytes())
         if shape in (None, tuple(meta["description"]["shape"])):

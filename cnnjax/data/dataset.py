@@ -95,9 +95,8 @@ def split(collection: Collection, config: DataConfig) -> Dataset:
         parts["val"], parts["test"] = parts["test"], parts["val"]
     if not (len(parts["val"]) and len(parts["train"])):
         raise CnnjaxError("too few images to hold any out for validation: a class needs two")
-    if config.split == "last" and set(collection.labels[parts["val"]]) - set(
-        collection.labels[parts["train"]]
-    ):
+    held, kept = (collection.labels[parts[name]] for name in ("val", "train"))
+    if config.split == "last" and not np.isin(held, kept).all():
         raise CnnjaxError("data.split=last would hold out whole classes, since this data is sorted")
     how = config.model_dump(include={"val_fraction", "test_fraction", "split", "split_seed"})
     return Dataset(

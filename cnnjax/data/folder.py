@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cnnjax.data.cache import Supply, cached, file_stamp
+from cnnjax.data.cache import Supply, cached_at, file_stamp
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS, Collection
 from cnnjax.data.decoding import (
     FoundColour,
@@ -80,6 +80,6 @@ def load_folder(root: Path, shape: Shape | None) -> Collection:
 
     entry = ["folder", str(root)], shape, file_stamp(files)
     try:
-        return cached(*entry, lambda: supply(shape) if shape else guessed())
+        return cached_at(*entry, lambda: supply(shape) if shape else guessed())
     except FoundColour:
-        return cached(*entry, lambda: supply((*guess_shape(files)[:2], 3)))
+        return cached_at(*entry, lambda: supply((*guess_shape(files)[:2], 3)))

@@ -11,7 +11,7 @@ from PIL import Image
 
 from cnnjax.config import DataConfig
 from cnnjax.data.arrays import Stored, as_array, check_one_scale, pixels, supply_arrays
-from cnnjax.data.cache import Supply, cached, file_stamp
+from cnnjax.data.cache import Supply, cached, cached_at, file_stamp
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS, Collection
 from cnnjax.data.decoding import decode_files, expand
 from cnnjax.data.folder import load_folder
@@ -43,15 +43,17 @@ def load_collection(config: DataConfig, shape: Shape | None, arrays: Any = None)
     if source == "mnist5k":
         if path:
             raise CnnjaxError("data.path needs a source, such as data=folder, data=npz or data=idx")
-        return cached([source], shape, file_stamp([mnist5k_file()]), lambda: supply_mnist5k(shape))
+        return cached_at(
+            [source], shape, file_stamp([mnist5k_file()]), lambda: supply_mnist5k(shape)
+        )
     if path:
         return _load_local(source, path, shape)
     if source not in STANDARD:
         raise CnnjaxError(f"data={source} needs data.path")
-    whole = cached([source], None, "published", lambda: _download(source, config.mirror))
+    whole = cached([source], "published", lambda: _download(source, config.mirror))
     if shape in (None, whole.images.shape[1:]):
         return whole
-    return cached([source], shape, whole.fingerprint, lambda: _resized(whole, shape))
+    return cached_at([source], shape, whole.fingerprint, lambda: _resized(whole, shape))
 
 
 def _load_tfds(config: DataConfig, path: Path | None, shape: Shape | None) -> Collection:
@@ -67,7 +69,7 @@ def _load_tfds(config: DataConfig, path: Path | None, shape: Shape | None) -> Co
         return supply_tfds(name, path, shape)
 
     stamp = file_stamp(sorted(path.glob(f"{name.partition(':')[0]}/**/*")) if path else [])
-    return cached(["tfds", name, str(path)], shape, stamp, supply)
+    return cached_at(["tfds", name, str(path)], shape, stamp, supply)
 
 
 def _load_local(source: str, path: Path, shape: Shape | None) -> Collection:
@@ -83,7 +85,7 @@ def _load_local(source: str, path: Path, shape: Shape | None) -> Collection:
     if not files:
         raise CnnjaxError(f"{path} is not a folder of IDX files such as train-images-idx3-ubyte.gz")
     stamp = file_stamp(files)
-    return cached([source, str(path)], shape, stamp, lambda: _supply(source, path, files, shape))
+    return cached_at([source, str(path)], shape, stamp, lambda: _supply(source, path, files, shape))
 
 
 def _supply(source: str, path: Path, files: list[Path], shape: Shape | None) -> Supply:

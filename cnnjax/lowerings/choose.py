@@ -137,6 +137,8 @@ def _winograd(layer: Conv, shape: Shape, later: list[Layer], batch_last: bool) -
     least = WINOGRAD_CHANNELS.get(layer.geometry.size, math.inf)
     if layer.stride != (1, 1) or min(shape[2], layer.filters) < least:
         return None
+    if layer.init == "identity":  # it hands on a ReLU's exact zeros and ties, channel by channel
+        return None
     normalised = bool(later) and type(later[0]) is BatchNorm
     form = Winograd(layer.spans(shape), batch_last, exact_zeros=not normalised)
     # Large images leave room in the cache for only a few, so the channels are the longer axis.

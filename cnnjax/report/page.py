@@ -17,7 +17,7 @@ from cnnjax.report.portrait import Focus, Portrait, portray
 from cnnjax.report.tables import DESIGN_HEADERS, as_csv, trial_frame
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import is_file, load_model
-from cnnjax.tracking.records import WEIGHTS, Outcome, Result, parameters, ranked
+from cnnjax.tracking.records import WEIGHTS, Outcome, parameters, ranked
 from cnnjax.tracking.store import STORE_ERRORS, Store, reading
 from cnnjax.training.model import Model
 
@@ -69,13 +69,10 @@ def _attach_pictures(store: Store, run_id: str, portrait: Portrait) -> None:
 def _sweep_pictures(store: Store, findings: Findings) -> list[Picture]:
     if not findings.designs:
         return []
-    trials = ranked(findings.results) + [
-        r for r in findings.unranked if r.outcome is Outcome.DROPPED
-    ]
+    dropped = [result for result in findings.unranked if result.outcome is Outcome.DROPPED]
+    trials = ranked(findings.results) + dropped
     spread = np.linspace(0, len(trials) - 1, MOST_CURVES - sweep_plots.NAMED).astype(int)
-    drawn: list[Result] = [
-        t for at, t in enumerate(trials) if at < sweep_plots.NAMED or at in spread
-    ]
+    drawn = [trial for at, trial in enumerate(trials) if at < sweep_plots.NAMED or at in spread]
     pictures = [sweep_plots.effect_plot(findings.effects)] if any(findings.effects.values()) else []
     pictures += sweep_plots.heat_maps(findings.scores)
     pictures.append(sweep_plots.learning_curves(list(map(store.with_curve, drawn)), len(trials)))
@@ -112,11 +109,9 @@ def report_sweep(
         encoding = "utf-8" if all(r.name.isascii() for r in results) else "utf-8-sig"
         table = as_csv(trial_frame(results)).encode(encoding)
         files = [out.with_suffix(".html") if out.suffix == ".csv" else out, out.with_suffix(".csv")]
-        for file, name, content in zip(
-            files, ("report.html", "report.csv"), (page, table), strict=True
-        ):
+        for file, kind, content in zip(files, ("html", "csv"), (page, table), strict=True):
             write_atomically(file, content)
-            store.attach(sweep.run_id, name, content)
+            store.attach(sweep.run_id, f"report.{kind}", content)
         if best and portrait:
             _attach_pictures(store, str(best.run_id), portrait)
     return Report(files, findings, portrait.note if portrait else "")

@@ -119,12 +119,10 @@ def _tiles(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
 def signal_maps(names: list[str], signals: Signals, label: str) -> Picture:
     figure, axes = canvas(10, 0.72 * (len(names) + 0.4), bare=True)
     channels = np.zeros(0, int)
-    for row, (name, values, delta) in enumerate(
-        zip(names, signals.activations, signals.deltas, strict=True)
-    ):
-        if values.ndim == 3 and (
-            not row or values.shape[2] != signals.activations[row - 1].shape[-1]
-        ):
+    rows = zip(names, signals.activations, signals.deltas, strict=True)
+    for row, (name, values, delta) in enumerate(rows):
+        same_channels = row and values.shape[-1] == signals.activations[row - 1].shape[-1]
+        if values.ndim == 3 and not same_channels:
             channels = np.sort(np.argsort(-values.std((0, 1)))[:MAPS])
         axes.text(
             -0.15,

@@ -21,6 +21,7 @@ from cnnjax.sweep.trials import Trial, code_hash
 from cnnjax.sweep.workspace import Halt, Workspace
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import Outcome, Result, SweepPlan, Update
+from cnnjax.tracking.shortcuts import maybe_stored
 from cnnjax.tracking.tracker import Tracker
 from cnnjax.training.learner import Learner
 from cnnjax.training.model import Model
@@ -83,14 +84,8 @@ class TrackedJournal(Journal):
             answered.touch()
             return writer
 
-        # Training waits for MLflow only to look up a trial that the store may hold. One that
-        # began here holds no trial but those that were claimed here.
-        began_here = folder.with_name(f"{digest(str(location))}.began")
-        if location.is_new:
-            began_here.touch()
-        keys = [] if config.fresh or location.is_new else [trial.key for trial in trials]
-        if began_here.exists():
-            keys = list(filter(self.workspace.was_claimed, keys))
+        # Training waits for MLflow only to look up a trial that the store may hold.
+        keys = [] if config.fresh else maybe_stored(location, [trial.key for trial in trials])
         self.tracker = Tracker(location, connect, tracking.retry_seconds, answered.exists())
         self.lookup = functools.cache(lambda: self._settled(keys) if keys else {})
         self.lookup_lock = threading.Lock()

@@ -75,7 +75,8 @@ def _room(trials: list[Trial], devices: int) -> int:
         rounds = math.ceil(len(trials) / (devices // width))
         return rounds / width * (1 + SHARING_LOSS * math.log2(width))
 
-    return min(range(room, devices + 1), key=duration)
+    widest = min(_width(trial, devices) for trial in trials)  # all lanes are equally wide
+    return min(range(room, max(room, widest) + 1), key=duration)
 
 
 def plan_jobs(trials: list[Trial]) -> list[Job]:

@@ -16,7 +16,7 @@ from cnnjax.config import Config, DataConfig, validate
 from cnnjax.data import Dataset, load_collection, split
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import PACKAGE, digest
-from cnnjax.gradcheck import rule_holds
+from cnnjax.gradcheck import rule_is_wrong
 from cnnjax.network import Network
 from cnnjax.own_layers import examine, own_layers
 from cnnjax.tracking.location import redact
@@ -61,7 +61,7 @@ class Trial:
         config = self.logged_config | {
             "data": self.config.data.model_dump(exclude={"path", "mirror"})
         }
-        own_code = examine(self.network, self.config.train.gradients == "delta")
+        own_code = examine(self.network, self.config.train.gradients)
         return digest([config, self.data.fingerprint, code_hash(), own_code])
 
     @functools.cached_property
@@ -125,7 +125,7 @@ def _check(trial: Trial) -> None:
         raise CnnjaxError(f"train.devices={width}, but there are only {jax.device_count()}")
     if not trial.divides_among(width):
         raise CnnjaxError(f"with batch norm, {width} devices must divide train.batch_size")
-    examine(trial.network, config.train.gradients == "delta")
+    examine(trial.network, config.train.gradients)
 
 
 def check(requests: list[Request], root: Path, arrays: Any = None) -> list[Trial | Result]:
@@ -169,7 +169,7 @@ def doubts(trials: list[Trial]) -> list[str]:
         for trial in trials
         if trial.config.train.gradients == "delta"
         for name, layer, shape in own_layers(trial.network)
-        if not rule_holds(layer, shape)
+        if rule_is_wrong(layer, shape)
     ]
     for key in {key for trial in trials for key in trial.request.settings}:
         networks = collections.defaultdict(set)

@@ -1,8 +1,8 @@
 """A trained model as a folder that `mlflow models serve` can serve."""
 
+import ast
 import importlib.metadata
-import inspect
-import modulefinder
+import importlib.util
 import tempfile
 from pathlib import Path
 
@@ -30,8 +30,8 @@ def export_model(model: Model, out: Path) -> None:
     configure_mlflow()
     import mlflow.pyfunc
 
-    kinds = {type(layer) for _, layer, _ in own_layers(model.network)}
-    code = {PACKAGE}.union(*map(_code_of, kinds))
+    modules = {type(layer).__module__ for _, layer, _ in own_layers(model.network)}
+    code = {PACKAGE} | _users_code(modules)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         model.save(Path(scratch, WEIGHTS))
@@ -41,22 +41,36 @@ def export_model(model: Model, out: Path) -> None:
             loader_module="cnnjax.tracking.served",
             data_path=str(Path(scratch, WEIGHTS)),
             code_paths=sorted(map(str, code)),
-            model_config={"imports": sorted({kind.__module__ for kind in kinds})},
+            model_config={"imports": sorted(modules)},
             pip_requirements=[f"{p}=={importlib.metadata.version(p)}" for p in REQUIREMENTS],
         )
         Path(scratch, "model").replace(out)
 
 
-def _code_of(kind: type) -> set[Path]:
-    """The module or package that defines a user's layer, and those beside it that it imports."""
-    if kind.__module__ == "__main__":
+def _users_code(modules: set[str]) -> set[Path]:
+    """The files or packages of these modules, and of all others of the user's that they import."""
+    if "__main__" in modules:
         raise CnnjaxError("to export a layer of your own, define it in a module, and import that")
-    file = Path(inspect.getfile(kind))
-    root = file.parents[kind.__module__.count(".") + (file.stem == "__init__")]
-    files = [file]
-    if not is_installed(str(file)):
-        finder = modulefinder.ModuleFinder([str(root)], excludes=["cnnjax"])
-        finder.import_hook(kind.__module__)
-        found = (vars(module)["__file__"] for module in finder.modules.values())
-        files += [Path(name) for name in found if name]
-    return {root / file.relative_to(root).parts[0] for file in files}
+    found = {path for module in modules for path in _locations(module)}
+    unread = [path for path in found if not is_installed(path)]
+    while unread:
+        path = unread.pop()
+        imports = set().union(*map(_imports, path.rglob("*.py") if path.is_dir() else [path]))
+        new = {p for module in imports for p in _locations(module) if not is_installed(p)} - found
+        found |= new
+        unread += new
+    return found
+
+
+def _locations(module: str) -> list[Path]:
+    """Of the top-level module or package that holds it."""
+    spec = importlib.util.find_spec(module.partition(".")[0])
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return [Path(place).absolute() for place in places if place and Path(place).exists()]
+
+
+def _imports(file: Path) -> set[str]:
+    nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    plain = {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
+    named = {str(n.module) for n in nodes if isinstance(n, ast.ImportFrom) and not n.level}
+    return (plain | named) - {"__main__"}

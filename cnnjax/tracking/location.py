@@ -31,7 +31,7 @@ class Location:
             uri = SQLITE + uri
         if uri.startswith(SQLITE):
             name, mark, options = uri.removeprefix(SQLITE).partition("?")
-            database = root / Path(unquote(name)).expanduser()
+            database = (root / Path(unquote(name)).expanduser()).resolve()  # one name, one lock
             return cls(SQLITE + quote(str(database), safe="/:\\") + mark + options, database.parent)
         if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
             raise CnnjaxError(

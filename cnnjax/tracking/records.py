@@ -1,12 +1,13 @@
 """Trials and sweeps as plain values, and the tags under which MLflow keeps them."""
 
+import re
 import time
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cnnjax.config import GROUPS, flatten
+from cnnjax.config import GROUPS, LAYER_KEYS, flatten
 
 TRIAL_KEY = "cnnjax.trial"
 """A hash of a trial's config, data and code: equal keys mean equal results."""
@@ -109,6 +110,12 @@ def parameters(config: dict[str, Any]) -> dict[str, str]:
     return {key: str(value) for key, value in flat.items() if value not in (None, {})}
 
 
+def label(value: Any) -> str:
+    """A swept value as text, without the rounding noise that a range of floats collects."""
+    text = str(value)
+    return f"{float(text):.12g}" if re.fullmatch(r"-?\d+\.\d{14,}(e-\d+)?", text) else text
+
+
 def name_of(settings: dict[str, str]) -> str:
     """Such as "stride=2 pool=l2"."""
     return " ".join(f"{short}={settings[key]}" for key, short in short_keys(list(settings)).items())
@@ -117,7 +124,7 @@ def name_of(settings: dict[str, str]) -> str:
 def short_keys(keys: list[str]) -> dict[str, str]:
     """Each key without its section, unless that would make two alike."""
     shorts = [
-        key.removeprefix("model.layers.") if key.count(".") > 1 else key.rpartition(".")[2]
+        key.removeprefix(LAYER_KEYS) if key.count(".") > 1 else key.rpartition(".")[2]
         for key in keys
     ]
     return {

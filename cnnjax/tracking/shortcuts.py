@@ -1,22 +1,39 @@
-"""Remember where a local store keeps a run's weights, for as long as the store is unchanged.
-
-Importing MLflow only to ask again would nearly double the time of `cnnjax predict best`.
-"""
+"""Two questions about a local store, answered without the second that importing MLflow takes."""
 
 import contextlib
 import json
+import sqlite3
 import time
 from pathlib import Path
 
 from cnnjax.files import digest
 from cnnjax.tracking.location import Location
+from cnnjax.tracking.records import TRIAL_KEY
 
 CLOCK_TICK = 0.02
 """Seconds; file systems stamp writes more finely than this."""
 
 
+def maybe_stored(location: Location, keys: list[str]) -> list[str]:
+    """These trials, less any that the store certainly has no run of."""
+    if location.is_new:
+        return []
+    if location.database:
+        address = f"{location.database.as_uri()}?mode=ro"
+        with (
+            contextlib.suppress(sqlite3.Error),
+            contextlib.closing(sqlite3.connect(address, uri=True)) as store,
+        ):
+            tagged = set(store.execute("SELECT value FROM tags WHERE key = ?", [TRIAL_KEY]))
+            return [key for key in keys if (key,) in tagged]
+    return keys
+
+
 class Shortcuts:
-    """Make this before asking the store, so that a change in between voids what is remembered."""
+    """Where a store keeps a run's weights, remembered for as long as the store is unchanged.
+
+    Make this before asking the store, so that a change in between voids what is remembered.
+    """
 
     def __init__(self, location: Location) -> None:
         self.file = location.folder / ".cnnjax" / "shortcuts.json"

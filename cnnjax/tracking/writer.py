@@ -84,9 +84,9 @@ class Writer:
             self._log(run_id, tags)
             self.client.update_run(run_id, "RUNNING")
         else:
-            run_id = self.client.create_run(
-                self.experiment, _ms(self.plan.time), tags, self.plan.name
-            ).info.run_id
+            started = _ms(self.plan.time)
+            run = self.client.create_run(self.experiment, started, tags, self.plan.name)
+            run_id = run.info.run_id
         if self.plan.trials:
             fields = "name", "settings", "outcome", "reason"
             plan = [{name: getattr(trial, name) for name in fields} for trial in self.plan.trials]
@@ -150,7 +150,7 @@ class Writer:
         return OpenRun(run_id, logged)
 
     def _attach_config(self, run_id: str, config: dict[str, Any]) -> None:
-        text = yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         self.store.attach(run_id, records.CONFIG, text.encode())
 
     def apply(self, update: Update) -> str:

@@ -23,6 +23,7 @@ class Evaluation:
     """Which of the data's images were scored."""
     labels: np.ndarray
     probabilities: np.ndarray
+    source: str = ""
 
     @property
     def predictions(self) -> np.ndarray:
@@ -52,9 +53,8 @@ class Evaluation:
     def __repr__(self) -> str:
         rows = [(name, c["images"], f"{c['accuracy']:.4f}") for name, c in self.per_class.items()]
         table = tabulate(rows, ["class", "images", "accuracy"], disable_numparse=True)
-        return (
-            f"accuracy {self.accuracy:.4f} on {len(self.labels):,} images ({self.split})\n\n{table}"
-        )
+        images = f"{len(self.labels):,} images ({self.split})"
+        return f"data={self.source}: accuracy {self.accuracy:.4f} on {images}\n\n{table}"
 
 
 def evaluate(

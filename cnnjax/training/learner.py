@@ -96,9 +96,8 @@ class Learner:
             return State(params, jax.device_get(jax.jit(moments)(weights)), np.int32(0))
         # The other optimizers start from zeros, which need no compilation.
         shapes = jax.eval_shape(moments, weights)
-        return State(
-            params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), np.int32(0)
-        )
+        zeros = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)
+        return State(params, zeros, np.int32(0))
 
     def batches(self, devices: int) -> Batch:
         """The next epoch as (steps, examples) arrays, from nothing but the seed and its number.
@@ -172,8 +171,7 @@ class Learner:
     def restore(self, content: bytes, source: Path) -> None:
         arrays, description = checkpoint.decode(content, source)
         leaves, structure = jax.tree.flatten(self.state)
-        self.state = jax.tree.unflatten(
-            structure, [arrays[f"state/{i}"] for i in range(len(leaves))]
-        )
+        saved = [arrays[f"state/{position}"] for position in range(len(leaves))]
+        self.state = jax.tree.unflatten(structure, saved)
         self.best = Model.from_contents(arrays, description).params
         self.progress = Progress(**description["progress"])

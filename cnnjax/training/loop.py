@@ -104,18 +104,14 @@ class Group:
         while advancing := [learner for learner in self.learners if active(learner)]:
             losses, seconds = self.run_steps(on_steps)
             seconds /= len(self.learners)  # an equal share: one program's parts cannot be timed
-            scores = self.scorer.score(
-                [state.params for state in self.states], self.data.val, labels
-            )
+            params = [state.params for state in self.states]
+            scores = self.scorer.score(params, self.data.val, labels)
             states = jax.tree.map(np.array, jax.device_get(self.states))
-            for learner, state, loss, score in zip(
-                self.learners, states, losses, scores, strict=True
-            ):
+            outcomes = zip(self.learners, states, losses.tolist(), scores, strict=True)
+            for learner, state, loss, score in outcomes:
                 if active(learner):
                     val_loss = float(score.losses.mean(dtype=np.float64))
-                    learner.finish_epoch(
-                        state, float(loss), val_loss, score.accuracy(labels), seconds
-                    )
+                    learner.finish_epoch(state, loss, val_loss, score.accuracy(labels), seconds)
             yield advancing
 
     def test_accuracies(self) -> list[float | None]:

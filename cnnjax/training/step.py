@@ -72,9 +72,8 @@ class Recipe:
             zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)
             sums, statistics = lax.scan(add, zeros, parts)[0], {}
         loss, grads = sum_over(devices, sums) if devices else sums
-        updates, moments = self.optimizer(numbers, state.step).update(
-            grads, state.optimizer, weights
-        )
+        optimizer = self.optimizer(numbers, state.step)
+        updates, moments = optimizer.update(grads, state.optimizer, weights)
         params = merge(merge(state.params, statistics), optax.apply_updates(weights, updates))
         return State(params, moments, state.step + 1), loss
 
@@ -84,9 +83,9 @@ class Recipe:
         net, loss = self.forward.network, LOSSES[self.forward.loss]
         chosen = images.at[batch["index"]].get(mode="promise_in_bounds")
         x = self.forward.inputs(augment(self.forward.augment, chosen, batch), numbers.scaling)
-        keys = (
-            jax.random.wrap_key_data(batch["key"], impl="threefry2x32") if "key" in batch else None
-        )
+        keys = None
+        if "key" in batch:
+            keys = jax.random.wrap_key_data(batch["key"], impl="threefry2x32")
         classes, smoothing = net.output_shape[0], numbers.label_smoothing
         targets = jax.nn.one_hot(batch["label"], classes, dtype=jnp.float32)
         targets = targets * (1 - smoothing) + smoothing / classes
@@ -106,7 +105,6 @@ class Recipe:
             value, _, forward = run(merge(params, weights))
             return value, forward.statistics()
 
-        (value, statistics), grads = jax.value_and_grad(objective, has_aux=True)(
-            trained(net, params)
-        )
+        gradient = jax.value_and_grad(objective, has_aux=True)
+        (value, statistics), grads = gradient(trained(net, params))
         return (value, grads), statistics

@@ -20,6 +20,7 @@ from cnnjax.files import CONF
         [["model.channels=[4,5]", "model.channels=[6]", "model.channels=null"], ["seed=1"]],
         [["+model.layers.conv1.stride=1", "+model.layers.conv1.stride=2"], ["experiment=lenet5"]],
         [["seed=1", "seed=2"], ["model.name=${seed}", "model.name='a b'"], ["seed=3"]],
+        [["model.channels=[8,16]"], ["++model.channels.0=4", "++model.channels.0=5"]],
         [["train.epochs=1", "train.epochs=2"], ["train={epochs:7}", "~train.epochs"]],
     ],
 )

@@ -86,6 +86,8 @@ def test_an_unknown_run(best, shell):
 def test_python_scores_a_run_on_its_own_data_without_decoding_it_again(best, own_cache):
     assert cj.evaluate("best").accuracy == best.data.metrics["test_accuracy"]
     run = cj.train("folder", path="my pictures", epochs=1, enabled=False)
+    with pytest.raises(cj.CnnjaxError, match="name the data"):
+        cj.evaluate(run)
     entries = set((own_cache / "data").iterdir())
     assert cj.evaluate(run, "folder", path="my pictures").accuracy == run.test_accuracy
     assert set((own_cache / "data").iterdir()) == entries
@@ -120,12 +122,12 @@ def test_an_exported_model_is_really_served(best, shell, tmp_path):
     files = sorted(Path("my pictures/test/none").absolute().iterdir())[:3]
     assert cj.load(out).predict(files) == model.predict(files)
     images, larger = bars(4, size=12)[0][..., None], bars(2, size=30)[0]
-    nearly_black = images[:1] % 2
+    black_and_white = images[:1] % 2
     sent_and_meant = [
         (images.tolist(), images),
         ((images / 255).tolist(), images),
         (larger.tolist(), larger),
-        (nearly_black.tolist(), nearly_black),
+        (black_and_white.tolist(), 255 * black_and_white),
         ([base64.b64encode(file.read_bytes()).decode() for file in files], files),
     ]
     serve = ["models", "serve", "-m", str(out), "--env-manager", "local"]

@@ -156,6 +156,11 @@ def test_flat_regions_stay_exactly_tied_in_float32(shape):
     [
         (["Tiles"], 11, [cj.Conv(4, 3), RELU, cj.Pool("max")]),
         (["Strips", "Tiles"], 19, [cj.Conv(2, 3), RELU, cj.Conv(9, 2), RELU, cj.Pool("max")]),
+        (
+            ["Columns", "Strips"],
+            8,
+            [cj.Conv(8, 3, 1, 1), RELU, cj.Conv(8, 3, 1, 1, init="identity"), RELU],
+        ),
         (["Columns", "Winograd"], 20, [*[cj.Conv(8, 3, 1, 1), RELU] * 2, cj.Pool("max")]),
         (["Columns", "Winograd"], 96, [*[cj.Conv(12, 3, 1, 1), RELU] * 2, cj.Pool("max", 3, 2)]),
     ],

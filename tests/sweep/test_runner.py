@@ -123,6 +123,10 @@ def test_a_group_that_runs_out_of_memory_is_split(monkeypatch):
         assert_close(run.model.params, alone[name].model.params, 1e-4)
 
 
+def test_names_leave_out_rounding_noise():
+    assert list(sweep({"lr": [0.003 * 3]}, enabled=False)) == ["lr=0.009"]
+
+
 def test_groups_are_sized_to_memory(monkeypatch):
     monkeypatch.setattr(placement, "fuses", lambda: True)
     settings = {"data": {"source": "arrays"}} | TINY
@@ -217,16 +221,13 @@ def test_best_is_remembered_only_until_the_store_changes(monkeypatch):
     assert_close(cj.load("best").params, second.model.params, 0)
 
 
-def test_a_store_that_began_here_is_asked_only_about_trials_that_were_claimed_here(monkeypatch):
-    Path("mlflow.db").unlink()
+def test_training_waits_for_mlflow_only_if_the_store_has_the_trial(monkeypatch):
     asked, settled = [], Writer.settled
     monkeypatch.setattr(Writer, "settled", lambda w, keys: asked.append(keys) or settled(w, keys))
     for seed in 0, 1:
         cj.train(bars(), **TINY, seed=seed)
     assert not asked
-    assert cj.train(bars(), **TINY, seed=0).reused
     shutil.rmtree(".cnnjax")
-    cj.train(bars(), **TINY, seed=2)
     assert cj.train(bars(), **TINY, seed=1).reused
 
 
@@ -238,3 +239,9 @@ def test_long_trials_share_cores_where_one_would_otherwise_stand_idle(seeds, epo
     requests = [trials.Request(compose(settings | {"seed": seed}), {}) for seed in range(seeds)]
     jobs = placement.plan_jobs(trials.check(requests, Path.cwd()))
     assert [job.width for job in jobs] == [width] * seeds
+
+
+def test_trials_that_cannot_share_cores_keep_one_each():
+    settings = [{"model": "two_conv", "epochs": 9999, "batch_size": size} for size in (4, 8, 32)]
+    checked = trials.check([trials.Request(compose(own), {}) for own in settings], Path.cwd())
+    assert [job.width for job in placement.plan_jobs(checked)] == [1, 1, 1]

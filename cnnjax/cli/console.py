@@ -1,0 +1,49 @@
+"""What `train` prints: its log as it goes, and its outcome."""
+
+import contextlib
+import logging
+import shlex
+import sys
+
+from tqdm import tqdm
+
+from cnnjax.cli.table import percent, trial_table
+from cnnjax.sweep.runner import Sweep
+from cnnjax.tracking.models import prepare_best
+
+
+class Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        with contextlib.suppress(OSError):  # a closed pipe or a full disk must cost no training
+            tqdm.write(self.format(record), stream)
+            stream.flush()
+
+
+def log_to_console() -> None:
+    """Apart from Hydra's handlers, which it replaces for every job while training goes on."""
+    log = logging.getLogger("cnnjax")
+    log.handlers, log.propagate = [Console()], False
+    log.setLevel(logging.INFO)
+    for chatty in "jax", "absl":
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    logging.raiseExceptions = False  # a full disk gets one message, not one for each log line
+
+
+def print_outcome(sweep: Sweep) -> None:
+    results = sweep.results()
+    if not sweep.trials or (not sweep.part_of and all(r.outcome.is_fault for r in results)):
+        return
+    if sweep.part_of:
+        for result in results:
+            accuracy = f"{percent(result.val_accuracy)}% on validation"
+            print(f"{result.name}: {accuracy if result.metrics else result.reason}", flush=True)
+        return
+    print(f"\n{trial_table(results)}\n")
+    if reused := sum(result.reused for result in results):
+        print(f"Reused {reused} of {len(results)} trials from earlier runs; fresh=true retrains.")
+    if sweep.tracked:
+        named = sweep.config.tracking.uri
+        where = " " + shlex.quote(f"tracking.uri={sweep.location}") if named else ""
+        print(f"Dashboard: cnnjax ui{where}\nReport:    cnnjax report{where}")
+        prepare_best(sweep.location)
