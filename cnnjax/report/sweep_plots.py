@@ -24,6 +24,7 @@ def effect_plot(effects: dict[str, list[Effect]]) -> Picture:
         axes.errorbar(100 * size, row, xerr=margin and 100 * margin, fmt="o", color=colour)
     labels = [f"{factor}: {' − '.join(effect.in_order())}" for factor, effect in rows]
     axes.set_yticks(range(len(rows)), [clipped(label, 44) for label in labels])
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.axvline(0, color="0.3", linewidth=0.8)
     axes.set(xlabel="points of validation accuracy", ylim=(len(rows) - 0.5, -0.5))
     caption = "Bars are 95% intervals. A grey difference cannot be told from noise."
