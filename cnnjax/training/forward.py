@@ -5,14 +5,12 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from cnnjax.config import AugmentConfig
 from cnnjax.layers import Mode
-from cnnjax.losses import LOSSES
 from cnnjax.lowerings import Step
 from cnnjax.network import Network, Params, trace
 from cnnjax.training.augment import views
@@ -56,16 +54,9 @@ class Forward:
         z = trace(params, x, Mode(), self.steps).output.astype(jnp.float32)
         return z.reshape(-1, len(images), z.shape[-1]).mean(0)
 
-    def score(
-        self, params: Params, scaling: Scaling, images: Array, labels: Array
-    ) -> tuple[Array, Array]:
-        """Each image's class probabilities and loss."""
+    def logits_in_chunks(self, params: Params, scaling: Scaling, images: Array) -> Array:
         chunk = math.gcd(len(images), self.cost.chunk or len(images))
         if chunk == len(images):
-            z = self.logits(params, scaling, images)
-        else:
-            chunks = images.reshape(-1, chunk, *images.shape[1:])
-            z = lax.collapse(lax.map(lambda part: self.logits(params, scaling, part), chunks), 0, 2)
-        loss = LOSSES[self.loss]
-        targets = jax.nn.one_hot(labels, z.shape[-1], dtype=z.dtype)
-        return jax.nn.softmax(loss.log_scores(z)), loss.value(z, targets)
+            return self.logits(params, scaling, images)
+        chunks = images.reshape(-1, chunk, *images.shape[1:])
+        return lax.collapse(lax.map(functools.partial(self.logits, params, scaling), chunks), 0, 2)

@@ -50,12 +50,12 @@ def training_program(recipes: tuple["Recipe", ...], spread: Devices, brief: bool
 
 @functools.lru_cache(KEPT_PROGRAMS)
 def scoring_program(forwards: tuple[Forward, ...], spread: Devices, brief: bool) -> Any:
-    """(params, scalings, batch, images) -> (probabilities, losses) for each trial."""
+    """(params, scalings, batch, images) -> each trial's logits."""
     fusion = Fusion(forwards)
 
     def score(params: tuple, scalings: tuple, batch: Batch, images: Array) -> tuple:
         chosen = images.at[batch["index"]].get(mode="promise_in_bounds")
-        one = functools.partial(Forward.score, images=chosen, labels=batch["label"])
+        one = functools.partial(Forward.logits_in_chunks, images=chosen)
         scores = fusion.unstack(fusion.map(one, fusion.stack(params), fusion.stack(scalings)))
         return lax.all_gather(scores, AXIS, tiled=True) if spread else scores
 

@@ -1,12 +1,15 @@
 """Evaluate networks on any number of images with one compiled program."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
+from cnnjax.losses import LOSSES, Loss
 from cnnjax.network import Params
 from cnnjax.training.devices import BY_EXAMPLE, put, spread
 from cnnjax.training.feed import Feed
@@ -31,6 +34,7 @@ class Scorer:
     ) -> None:
         """`examples` is about how many will be scored in all, which decides what to compile."""
         self.feed, self.scalings = feed, put(tuple(scalings), feed.devices)
+        self.losses = [LOSSES[forward.loss] for forward in forwards]
         brief = all(forward.cost.is_brief(examples) for forward in forwards)
         self.program = scoring_program(tuple(forwards), spread(feed.devices), brief)
         roomy = 1 if jax.default_backend() == "cpu" else 8
@@ -40,15 +44,15 @@ class Scorer:
         share = min(roomy * MOST_EXAMPLES, fitting, 2 * math.ceil(examples / len(feed.devices)) - 1)
         self.block = len(feed.devices) << (max(share, 1).bit_length() - 1)
 
-    def _arguments(self, index: np.ndarray, labels: np.ndarray) -> tuple[Batch, Any]:
-        batch = {"index": np.resize(index, self.block), "label": np.resize(labels, self.block)}
-        (batch,), images = self.feed.serve([jax.tree.map(lambda x: x.astype(np.int32), batch)])
+    def _arguments(self, index: np.ndarray) -> tuple[Batch, Any]:
+        block = np.resize(index, self.block).astype(np.int32)
+        (batch,), images = self.feed.serve([{"index": block}])
         return put(batch, self.feed.devices, BY_EXAMPLE), images
 
     def compile(self, params: Sequence[Params]) -> None:
         """Ahead of the first `score`, which would otherwise do it."""
-        weights, any_image = put(tuple(params), self.feed.devices), np.zeros(1, np.int32)
-        arguments = weights, self.scalings, *self._arguments(any_image, any_image)
+        weights = put(tuple(params), self.feed.devices)
+        arguments = weights, self.scalings, *self._arguments(np.zeros(1))
         self.program = self.program.lower(*arguments).compile()
 
     def score(
@@ -58,9 +62,19 @@ class Scorer:
         weights = put(tuple(params), self.feed.devices)
         blocks: list[Any] = []
         for start in range(0, len(index), self.block):
-            rows = slice(start, start + self.block)
-            arguments = self._arguments(index[rows], labels[rows])
+            arguments = self._arguments(index[start : start + self.block])
             jax.block_until_ready(blocks[-1:])  # stay only one block ahead of the device
             blocks.append(self.program(weights, self.scalings, *arguments))
-        joined = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(index)], *blocks)
-        return [Scores(*scores) for scores in joined]
+        logits = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+        padded = np.resize(labels, len(logits[0])).astype(np.int32)
+        return [
+            Scores(*(np.asarray(part)[: len(index)] for part in _judge(loss, z, padded)))
+            for loss, z in zip(self.losses, logits, strict=True)
+        ]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _judge(loss: Loss, z: Array, labels: Array) -> tuple[Array, Array]:
+    """Apart from the networks, so that a sweep compiles it once."""
+    targets = jax.nn.one_hot(labels, z.shape[-1], dtype=z.dtype)
+    return jax.nn.softmax(loss.log_scores(z)), loss.value(z, targets)
