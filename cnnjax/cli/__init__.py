@@ -5,7 +5,9 @@ import importlib
 import os
 import signal
 import sys
+import traceback
 from types import FrameType
+from typing import NoReturn
 
 from cnnjax.errors import CnnjaxError, check_choice
 from cnnjax.tracking.location import redact
@@ -29,12 +31,17 @@ def usage() -> str:
     return "\n".join(["usage: cnnjax COMMAND ...\n", *lines, "", notes, f"Try: {EXAMPLE}"])
 
 
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, handled like Ctrl-C."""
+def _exit_on(number: int) -> NoReturn:
+    print("Stopped.", file=sys.stderr, flush=True)
+    # An orderly exit would wait for any compilation or download still under way.
+    os._exit(128 + number)
 
 
-def _terminate(number: int, frame: FrameType | None) -> None:
-    raise Terminated
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Ctrl-C and SIGTERM alike. Raised inside an import, it could crash a compiled module."""
+    if any("importlib._bootstrap" in f.f_code.co_filename for f, _ in traceback.walk_stack(frame)):
+        _exit_on(number)
+    raise KeyboardInterrupt(number)
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -67,14 +74,14 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _terminate)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as it is in a background job
+        signal.signal(signal.SIGINT, _interrupt)
     gc.set_threshold(100_000)  # importing JAX and MLflow would trigger hundreds of collections
     try:
         status = run(sys.argv[1:])
     except KeyboardInterrupt as interrupt:
-        print("Stopped.", file=sys.stderr, flush=True)
-        # An orderly exit would wait for any compilation or download still under way.
-        os._exit(128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT))
+        _exit_on(interrupt.args[0] if interrupt.args else signal.SIGINT)
     if status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
         sys.stdout.flush()
         os._exit(status)  # an orderly exit would wait minutes for hosts that are waiting for us

@@ -80,6 +80,13 @@ def test_the_same_command_carries_on_after_each_kind_of_signal(undisturbed):
     assert_same_runs(Runs(), undisturbed)
 
 
+def test_a_signal_during_an_import_ends_the_command_cleanly():
+    """Compiled modules turn an exception in their import into an abort, or into another error."""
+    module = "import signal\ntry:\n    signal.raise_signal(signal.SIGTERM)\nfinally:\n    1 / 0\n"
+    Path("fragile.py").write_text(module)
+    assert cnnjax("summary", "model.imports=fragile", status=143) == "Stopped.\n"
+
+
 @pytest.mark.slow
 def test_kills_at_random_moments(undisturbed):
     rng, statuses = random.Random(0), []
