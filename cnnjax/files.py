@@ -16,6 +16,11 @@ PACKAGE = Path(__file__).parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 
 
+def absolute(path: str, root: Path | None = None) -> Path:
+    """One spelling of a user's path, so that it has one entry in a cache."""
+    return Path(os.path.normpath((root or Path.cwd()) / Path(path).expanduser()))
+
+
 def cache_folder(name: str) -> Path:
     folder = Path(os.environ.get("CNNJAX_CACHE") or platformdirs.user_cache_dir("cnnjax")) / name
     folder.mkdir(parents=True, exist_ok=True)

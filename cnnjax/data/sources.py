@@ -20,7 +20,7 @@ from cnnjax.data.npz import supply_npz
 from cnnjax.data.pictures import as_viewed
 from cnnjax.data.standard import STANDARD, mnist5k_file, supply_cifar10, supply_mnist5k
 from cnnjax.errors import CnnjaxError, check_choice
-from cnnjax.files import cache_folder
+from cnnjax.files import absolute, cache_folder
 from cnnjax.geometry import Shape
 
 SHAPE_LIMIT = 4096
@@ -35,7 +35,7 @@ def load_collection(config: DataConfig, shape: Shape | None, arrays: Any = None)
         return supply_arrays(_splits(arrays), shape).in_memory()
     if config.name is not None and source != "tfds":
         raise CnnjaxError(f"data.name goes with data=tfds, not with data={source}")
-    path = None if config.path is None else Path(config.path).expanduser().absolute()
+    path = None if config.path is None else absolute(config.path)
     if path and not path.exists():
         raise CnnjaxError(f"data.path {config.path} does not exist")
     if source == "tfds":

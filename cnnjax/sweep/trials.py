@@ -4,7 +4,6 @@ import collections
 import functools
 import hashlib
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from cnnjax.architecture import build_network, check_classifier
 from cnnjax.config import Config, DataConfig, validate
 from cnnjax.data import Dataset, load_collection, split
 from cnnjax.errors import CnnjaxError
-from cnnjax.files import PACKAGE, digest
+from cnnjax.files import PACKAGE, absolute, digest
 from cnnjax.gradcheck import rule_is_wrong
 from cnnjax.network import Network
 from cnnjax.own_layers import examine, own_layers
@@ -142,7 +141,7 @@ def check(requests: list[Request], root: Path, arrays: Any = None) -> list[Trial
     def trial(request: Request) -> Trial:
         config = validate(request.config)
         if config.data.path:
-            path = os.path.normpath(root / Path(config.data.path).expanduser())
+            path = str(absolute(config.data.path, root))
             moved = config.data.model_copy(update={"path": path})
             config = config.model_copy(update={"data": moved})
         data = dataset(config.data.model_dump_json(), config.image_shape)

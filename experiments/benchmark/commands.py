@@ -53,11 +53,11 @@ AFTER_TRAINING: dict[str, Job] = {
     "train again": _train(PHOTOS | {"seed": 1}),
     "evaluate": (
         ["evaluate", "best"],
-        "print(cj.evaluate(cj.load('best'), 'folder', path='../photos'))",
+        "print(cj.evaluate('best'))",
     ),
     "predict": (["predict", "best", "../photos"], "cj.load('best').predict('../photos')"),
     "report": (["report"], "cj.write_report()"),
-    "export": (["export", "best"], "cj.export(cj.load('best'), 'model')"),
+    "export": (["export", "best"], "cj.export('best')"),
 }
 
 

@@ -89,7 +89,7 @@ def test_python_scores_a_run_on_its_own_data_without_decoding_it_again(best, own
     with pytest.raises(cj.CnnjaxError, match="name the data"):
         cj.evaluate(run)
     entries = set((own_cache / "data").iterdir())
-    assert cj.evaluate(run, "folder", path="my pictures").accuracy == run.test_accuracy
+    assert cj.evaluate(run, "folder", path="my pictures/test/..").accuracy == run.test_accuracy
     assert set((own_cache / "data").iterdir()) == entries
 
 
