@@ -50,12 +50,22 @@ def _prepare(argument: str, sweeping: bool) -> str:
         # Hydra writes every override into its logs and job folders, so it must not see this one.
         os.environ[SECRET_HOMES[key]] = value.strip("'\"")
         return f"{key}=${{oc.env:{SECRET_HOMES[key]}}}"
-    is_file = os.path.isfile(value.strip("'\""))  # noqa: PTH113 (any text, however long)
-    names = [name.strip("'\"") for name in ([value] if is_file else value.split(","))]
-    if key in GROUPS and any(_is_users_file(key, name) for name in names):
-        return f"{prefix}{key}={','.join(_preset(key, name) for name in names)}"
+    if key in GROUPS:
+        return f"{prefix}{key}={_presets(key, value)}"
     is_grammar = value[:1] in "'\"" or "${" in value or (sweeping and "," in value)
     return f"{prefix}{key}={_quoted(value)}" if key in TEXT_KEYS and not is_grammar else argument
+
+
+def _presets(group: str, value: str) -> str:
+    """A group's choices, with any of the user's own files among them made known to Hydra."""
+    is_file = os.path.isfile(value.strip("'\""))  # noqa: PTH113 (any text, however long)
+    names = [name.strip("'\"") for name in ([value] if is_file else value.split(","))]
+    files = [name for name in names if _is_users_file(group, name)]
+    for name in files:
+        folder, _, file = f"{group}/{name}".rpartition("/")
+        folder = re.sub("/+", "/", folder).rstrip("/")
+        ConfigStore.instance().store(file, read_preset(group, name), folder, package=group)
+    return ",".join(map(_quoted, names)) if files else value
 
 
 def _is_users_file(group: str, name: str) -> bool:
@@ -68,15 +78,6 @@ def _quoted(text: str) -> str:
     if PLAIN_TEXT.fullmatch(text):
         return text
     return "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text) + "'"
-
-
-def _preset(group: str, name: str) -> str:
-    """Make a user's own file one of Hydra's presets, under its path."""
-    if _is_users_file(group, name):
-        folder, _, file = f"{group}/{name}".rpartition("/")
-        folder = re.sub("/+", "/", folder).rstrip("/")
-        ConfigStore.instance().store(file, read_preset(group, name), folder, package=group)
-    return _quoted(name)
 
 
 @contextmanager
@@ -106,8 +107,8 @@ def plain(config: DictConfig) -> dict[str, Any]:
 
 def compose(arguments: list[str], config_dir: str | None = None) -> Config:
     """The config that `cnnjax train` would use with these overrides."""
-    for word in (word for word in arguments if "=" not in word and not word.startswith("~")):
-        raise CnnjaxError(f"'{word}' is not an override such as model=lenet5 or model.stride=2")
+    if stray := [word for word in arguments if "=" not in word and not word.startswith("~")]:
+        raise CnnjaxError(f"'{stray[0]}' is not an override such as model=lenet5 or model.stride=2")
     extra = [f"hydra.searchpath=['file://{Path(config_dir).absolute()}']"] if config_dir else []
     with plain_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         return validate(plain(hydra.compose("config", prepare(arguments) + extra)))

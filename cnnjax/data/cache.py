@@ -61,7 +61,6 @@ def cached(identity: list[Any], stamp: str, supply: Callable[[], Supply]) -> Col
     """The entry for `identity`, built from `supply` unless it is whole and has this `stamp`."""
     entry = cache_folder("data") / digest(identity)
     entry.mkdir(exist_ok=True)
-    stamp = f"{DECODING_VERSION} {stamp}"
     with FileLock(entry / "lock"):
         return _read(entry, stamp) or _fill(entry, stamp, supply())
 
@@ -73,9 +72,13 @@ def cached_at(
     at_own_shape = cache_folder("data") / digest([*source, None])
     if shape and at_own_shape.is_dir():
         with FileLock(at_own_shape / "lock"):
-            if found := _read(at_own_shape, f"{DECODING_VERSION} {stamp}", shape):
+            if found := _read(at_own_shape, stamp, shape):
                 return found
     return cached([*source, shape], stamp, supply)
+
+
+def _check(description: dict[str, Any], content_hash: str, stamp: str) -> str:
+    return digest([description, content_hash, f"{DECODING_VERSION} {stamp}"])
 
 
 def _read(entry: Path, stamp: str, shape: Shape | None = None) -> Collection | None:
@@ -84,7 +87,7 @@ def _read(entry: Path, stamp: str, shape: Shape | None = None) -> Collection | N
         if shape in (None, tuple(meta["description"]["shape"])):
             with (entry / "content").open("rb") as file:
                 content_hash = hashlib.file_digest(file, "sha256").hexdigest()
-            if meta["check"] == digest([meta["description"], content_hash, stamp]):
+            if meta["check"] == _check(meta["description"], content_hash, stamp):
                 return _open(entry, meta["description"], content_hash)
     return None
 
@@ -102,7 +105,7 @@ def _fill(entry: Path, stamp: str, supply: Supply) -> Collection:
             raise CnnjaxError(f"the data has {len(labels):,} labels but {images:,} images")
         content.update(labels.data)
         file.write(labels.data)
-    check = digest([description, content.hexdigest(), stamp])
+    check = _check(description, content.hexdigest(), stamp)
     with replacing(entry / "meta.json") as file:
         file.write(json.dumps({"description": description, "check": check}).encode())
     return _open(entry, description, content.hexdigest())

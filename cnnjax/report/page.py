@@ -46,15 +46,15 @@ def _render(**values: Any) -> bytes:
     return page.render(headers=DESIGN_HEADERS, **values).encode(errors="replace")
 
 
-def _portray_run(store: Store, run_id: str, name: str, focus: Focus) -> Portrait:
+def _portray_run(store: Store, run_id: str, name: str, config: dict, focus: Focus) -> Portrait:
     with store.artifact(run_id, WEIGHTS) as path:
         model = Model.read(path)
-    return portray(name, model, store.config(run_id), focus)
+    return portray(name, model, config, focus)
 
 
-def _about(store: Store, run_id: str, swept: Collection[str] = ()) -> str:
+def _about(config: dict, swept: Collection[str] = ()) -> str:
     """The main settings that a run shares with the rest of its sweep."""
-    values = parameters(store.config(run_id))
+    values = parameters(config)
     if "data.path" in values:  # a page that is passed on should not show the user's folders
         values["data.path"] = Path(values["data.path"]).name
     shared = [key for key in MAIN_KEYS if key in values and not {key, key.split(".")[0]} & {*swept}]
@@ -96,8 +96,9 @@ def report_sweep(
         best = next(iter(ranked(results)), None)
         if best:
             try:
-                about = _about(store, str(best.run_id), best.settings)
-                portrait = _portray_run(store, str(best.run_id), best.name, focus)
+                config = store.config(str(best.run_id))
+                about = _about(config, best.settings)
+                portrait = _portray_run(store, str(best.run_id), best.name, config, focus)
             except (CnnjaxError, *STORE_ERRORS) as error:
                 if focus != Focus():
                     raise
@@ -127,8 +128,9 @@ def report_run(
         else:
             with reading(location) as store:
                 run_id = store.trained_run(run, experiment)
-                heading = {"about": _about(store, run_id), "run_id": run_id}
-                portrait = _portray_run(store, run_id, store.run_name(run_id), focus)
+                config = store.config(run_id)
+                heading = {"about": _about(config), "run_id": run_id}
+                portrait = _portray_run(store, run_id, store.run_name(run_id), config, focus)
                 _attach_pictures(store, run_id, portrait)
     write_atomically(out, _render(title=portrait.name, **heading, portrait=portrait))
     return Report([out], note=portrait.note)

@@ -21,16 +21,13 @@ WEIGHT_PASSES = 4
 class Cost:
     network: Network
     lowering: str
-
-    @property
-    def _steps(self) -> tuple[Step, ...]:
-        return self.network.steps(self.lowering, fixed_images=True)
+    steps: tuple[Step, ...]
 
     @functools.cached_property
     def _scratch_by_layer(self) -> list[int]:
         shapes = {name: shape for name, _, shape in self.network}
         sizes = [max(map(math.prod, self.network.shapes))]
-        for step in self._steps:
+        for step in self.steps:
             if isinstance(step.layer, Product) and hasattr(step.layer.core, "scratch"):
                 filters = self.network.weight_shapes[step.name]["w"][-1]
                 sizes.append(step.layer.core.scratch(shapes[step.name][2], filters))
@@ -52,7 +49,7 @@ class Cost:
 
     def is_brief(self, examples: int) -> bool:
         """Whether compiling sooner is worth a slower program, for this many examples in all."""
-        cores = {type(step.layer.core) for step in self._steps if isinstance(step.layer, Product)}
+        cores = {type(step.layer.core) for step in self.steps if isinstance(step.layer, Product)}
         # The quicker compiler costs these two forms a tenth of their speed, and the others half.
         limit = 1.5e11 if cores == {Tiles, Flattened} else 2.5e10
         return examples * self.multiply_adds < limit
@@ -69,5 +66,5 @@ class Cost:
     @property
     def loops_well(self) -> bool:
         """On a CPU, XLA's own convolution is many times slower inside a compiled loop."""
-        cores = [s.layer.core if isinstance(s.layer, Product) else s.layer for s in self._steps]
+        cores = [s.layer.core if isinstance(s.layer, Product) else s.layer for s in self.steps]
         return jax.default_backend() != "cpu" or not any(isinstance(c, Conv) for c in cores)

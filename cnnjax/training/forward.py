@@ -43,7 +43,7 @@ class Forward:
 
     @functools.cached_property
     def cost(self) -> Cost:
-        return Cost(self.network, self.lowering)
+        return Cost(self.network, self.lowering, self.steps)
 
     def inputs(self, images: Array, scaling: Scaling) -> Array:
         x = (images.astype(jnp.float32) - scaling.mean) * (1 / scaling.std)
