@@ -102,6 +102,7 @@ class OptimizerConfig(Section):
 class AugmentConfig(Section):
     shift: Size = 0
     rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
+    zoom: Fraction = 0.0
     fill: Literal["black", "reflect"] = "black"
     flip: Literal[False, True, "alternate"] = False
     cutout: Size = 0

@@ -1,4 +1,4 @@
-"""Rotations, shifts, flips and cutout on the device. The random numbers come with the batch."""
+"""Random changes to images, on the device. The random numbers come with the batch."""
 
 import jax
 import jax.numpy as jnp
@@ -35,22 +35,26 @@ def draw(
         draws["flip"] = rng.random(count) < 0.5
     if config.cutout:
         draws["cutout"] = rng.integers(0, shape[:2], (count, 2), np.int32) - config.cutout // 2
-    if config.rotate:
+    if config.rotate or config.zoom:
         draws["angle"] = np.radians(rng.uniform(-config.rotate, config.rotate, count), dtype="f4")
+        draws["zoom"] = rng.uniform(1 - config.zoom, 1 + config.zoom, (count, 2)).astype("f4")
     return draws
 
 
-def rotate(images: Array, angles: Array, fill: str) -> Array:
-    """Anticlockwise about the centre, with linear interpolation."""
+def warp(images: Array, angles: Array, zooms: Array, fill: str) -> Array:
+    """Stretch each axis, then turn anticlockwise, about the centre with linear interpolation."""
     centre = (np.array(images.shape[1:3], "f4") - 1) / 2
     down, across = np.indices(images.shape[1:3], "f4") - centre[:, None, None]
 
-    def turn(plane: Array, angle: Array) -> Array:
+    def resample(plane: Array, angle: Array, zoom: Array) -> Array:
         cos, sin = jnp.cos(angle), jnp.sin(angle)
-        source = [centre[0] + down * cos + across * sin, centre[1] + across * cos - down * sin]
+        source = [
+            centre[0] + (down * cos + across * sin) / zoom[0],
+            centre[1] + (across * cos - down * sin) / zoom[1],
+        ]
         return map_coordinates(plane, source, 1, "mirror" if fill == "reflect" else "constant")
 
-    return jax.vmap(jax.vmap(turn, (2, None), 2))(images, angles)
+    return jax.vmap(jax.vmap(resample, (2, None, None), 2))(images, angles, zooms)
 
 
 def shift(images: Array, offsets: Array, limit: int, fill: str) -> Array:
@@ -66,7 +70,7 @@ def shift(images: Array, offsets: Array, limit: int, fill: str) -> Array:
 
 def augment(config: AugmentConfig, images: Array, draws: dict[str, Array]) -> Array:
     if "angle" in draws:
-        images = rotate(images, draws["angle"], config.fill)
+        images = warp(images, draws["angle"], draws["zoom"], config.fill)
     if "shift" in draws:
         images = shift(images, draws["shift"], config.shift + config.neighbours, config.fill)
     if "flip" in draws:

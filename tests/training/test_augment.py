@@ -28,12 +28,25 @@ def test_shift_flip_and_cutout():
 def test_rotation_is_scipys(fill, mode):
     images = np.random.default_rng(0).integers(0, 256, (2, 7, 10, 3), np.uint8)
     angles = np.float32([25, -140])
-    turned = augment(AugmentConfig(rotate=180, fill=fill), images, {"angle": np.radians(angles)})
+    draws = {"angle": np.radians(angles), "zoom": np.ones((2, 2), "f4")}
+    turned = augment(AugmentConfig(rotate=180, fill=fill), images, draws)
     for got, image, angle in zip(turned, images, angles, strict=True):
         want = scipy.ndimage.rotate(image * 1.0, angle, reshape=False, order=1, mode=mode)
         np.testing.assert_allclose(got, want, atol=0.51)
     drawn = draw(AugmentConfig(rotate=30), (7, 10, 3), np.arange(999), 0, seed=0)["angle"]
     assert np.degrees([drawn.min(), drawn.max()]) == pytest.approx([-30, 30], abs=0.5)
+
+
+def test_zoom_stretches_each_axis_about_the_centre():
+    down, across = np.indices((5, 5))
+    ramp = np.uint8(40 * down + 4 * across)[None, :, :, None]
+    draws = {"angle": np.zeros(1, "f4"), "zoom": np.float32([[2, 0.5]])}
+    zoomed = augment(AugmentConfig(zoom=0.5), ramp, draws)[0, :, :, 0]
+    assert zoomed[:, 2].tolist() == [48, 68, 88, 108, 128]
+    assert zoomed[2].tolist() == [0, 80, 88, 96, 0]
+    drawn = draw(AugmentConfig(zoom=0.2), (5, 5, 1), np.arange(999), 0, seed=0)
+    assert [drawn["zoom"].min(), drawn["zoom"].max()] == pytest.approx([0.8, 1.2], abs=0.005)
+    assert not drawn["angle"].any()
 
 
 def test_alternating_flips_show_each_image_both_ways():
