@@ -11,6 +11,7 @@ from cnnjax.tracking.location import Location
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cnnjax.data import Loader
     from cnnjax.report.page import Report
 
 
@@ -40,7 +41,7 @@ def write_report(
     """Write a sweep's page and CSV or, given `run`, that run's pictures alone.
 
     Some pictures need the training data. `data`, as for `run_sweep`, supplies it where the run
-    cannot: for arrays, for a checkpoint file, or after a move.
+    cannot: for arrays or a checkpoint file. After a move, `path` alone is enough.
     """
     with quick_imports():
         from cnnjax.api.settings import data_setting, loader
@@ -48,10 +49,15 @@ def write_report(
         from cnnjax.report.portrait import Focus
         from cnnjax.training import runtime
 
-    if settings and data is None:
-        raise CnnjaxError(f"{next(iter(settings))} needs a source too, such as data=folder")
+    def named_data(own: dict | None) -> "Loader":
+        if data is not None:
+            return loader(*data_setting(data), settings)
+        if own is None or own["source"] == "arrays":
+            raise CnnjaxError(f"{next(iter(settings))} needs a source too, such as data=folder")
+        return loader(own, None, settings)
+
     runtime.prepare()
-    focus = Focus(image, filter, None if data is None else loader(*data_setting(data), settings))
+    focus = Focus(image, filter, named_data if data is not None or settings else None)
     if run is not None:
         return report_run(Path(out), Location.of(uri), run, experiment, focus)
     return report_sweep(Path(out), Location.of(uri), sweep, experiment, focus)

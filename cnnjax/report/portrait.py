@@ -1,5 +1,6 @@
 """All the pictures of one run, from its weights and, where it is still at hand, its data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,8 +27,8 @@ class Focus:
     """A file, or the number of a validation image."""
     filter: str | None = None
     """A layer, or one filter of it, such as conv2:7."""
-    data: Loader | None = None
-    """The training data, where the run cannot say where it is."""
+    data: Callable[[dict | None], Loader] | None = None
+    """The training data that the user named, given the run's own data settings, if it has any."""
 
 
 @dataclass
@@ -37,9 +38,9 @@ class Portrait:
     note: str = ""
 
 
-def _training_data(model: Model, config: dict | None, load: Loader | None) -> Collection:
-    if load:
-        collection = load(model.network.input_shape)
+def _training_data(model: Model, config: dict | None, focus: Focus) -> Collection:
+    if focus.data:
+        collection = focus.data(config and config["data"])(model.network.input_shape)
     elif config and config["data"]["source"] != "arrays":
         collection = load_collection(DataConfig(**config["data"]), model.network.input_shape)
     elif config:
@@ -70,7 +71,7 @@ def portray(name: str, model: Model, config: dict | None, focus: Focus) -> Portr
     about_data: list[Picture | None] = []
     image, label, note = None, None, ""
     try:
-        data = _training_data(model, config, focus.data)
+        data = _training_data(model, config, focus)
     except CnnjaxError as error:
         if focus.data or focus.filter or isinstance(focus.image, int):
             raise CnnjaxError(f"those pictures need the training data: {error}") from None

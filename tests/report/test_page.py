@@ -74,6 +74,17 @@ def test_a_checkpoint_is_pictured_with_a_chosen_image(shell):
     assert "Confusion matrix" in Path("report.html").read_text()
 
 
+def test_moved_data_needs_only_its_new_path(shell):
+    images, labels = bars()
+    np.savez("old.npz", x=images, y=labels)
+    cj.train("npz", path="old.npz", **TINY).model.save("alone.safetensors")
+    Path("old.npz").rename("new.npz")
+    assert shell("report", "--run", "best", "data.path=new.npz").returncode == 0
+    assert "Confusion matrix" in Path("report.html").read_text()
+    with pytest.raises(cj.CnnjaxError, match="path needs a source too"):
+        cj.write_report(run="alone.safetensors", path="new.npz")
+
+
 def test_the_delta_map_at_the_pixels_is_the_gradient_of_the_loss():
     model, image = train().model, bars(1)[0][0, ..., None]
 
