@@ -138,3 +138,5 @@ def _log_epoch(trial: Trial, learner: Learner) -> None:
         last["val_loss"],
         last["val_accuracy"],
     )
+    if learner.progress.stopped and learner.epochs < trial.config.train.epochs:
+        log.info("%s: stopped early: %s", trial.request.name, learner.progress.stopped)

@@ -138,11 +138,13 @@ class Learner:
         epochs_since_best = self.epochs - 1 - best_epoch(progress.history)
         if epochs_since_best == 0:
             self.best = state.params
+        # While the rate is still climbing from zero, still weights say nothing.
+        warmed_up = (self.epochs - 1) / train.epochs >= self.recipe.method.rise
         if self.epochs >= train.epochs:
             progress.stopped = "trained for every epoch"
         elif train.patience is not None and epochs_since_best >= train.patience:
             progress.stopped = f"validation did not improve for {train.patience} epochs"
-        elif train.min_weight_change is not None:
+        elif train.min_weight_change is not None and warmed_up:
             before, after = (trained(self.network, s.params) for s in (previous, state))
             changes = jax.tree.leaves(jax.tree.map(lambda a, b: np.abs(a - b).max(), before, after))
             if max(changes, default=0) <= train.min_weight_change:

@@ -30,11 +30,16 @@ class Method:
         flags = config.nesterov, config.momentum > 0, config.weight_decay > 0
         return cls(config.name, config.schedule, config.warmup, *flags)
 
+    @property
+    def rise(self) -> float:
+        """The share of the steps over which the learning rate climbs to its peak."""
+        return self.warmup or (0.3 if self.schedule == "one_cycle" else 0)
+
     def rate(self, progress: Any) -> Any:
         """The share of the learning rate in force when this share of the steps is done."""
         warmup = round(self.warmup * TICKS)
         if self.schedule == "one_cycle":
-            return optax.cosine_onecycle_schedule(TICKS, 1.0, self.warmup or 0.3)(progress * TICKS)
+            return optax.cosine_onecycle_schedule(TICKS, 1.0, self.rise)(progress * TICKS)
         schedule = {
             "constant": optax.constant_schedule(1.0),
             "cosine": optax.cosine_decay_schedule(1.0, TICKS - warmup),

@@ -188,6 +188,16 @@ def test_the_textbook_stop():
     assert "no weight changed by more than 0.01" in own.progress.stopped
 
 
+@pytest.mark.parametrize(("schedule", "warmup", "last"), [("cosine", 0.1, 2), ("one_cycle", 0, 4)])
+def test_a_warm_up_is_not_taken_for_the_textbook_stop(schedule, warmup, last, caplog):
+    settings = {"batch_size": 999, "epochs": 10, "schedule": schedule, "warmup": warmup}
+    assert len(train(**settings, min_weight_change=0.0002).history) > 5
+    with caplog.at_level("INFO"):
+        stopped = train(**settings, min_weight_change=9)
+    assert len(stopped.history) == last
+    assert "stopped early: no weight changed by more than 9" in caplog.text
+
+
 def test_test_labels_decide_nothing():
     images, labels = bars()
     runs = [
