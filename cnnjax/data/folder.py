@@ -40,13 +40,15 @@ def _split_in(name: str) -> str:
 def _split_folders(root: Path) -> dict[str, Path]:
     folders = [Path(entry.path) for entry in visible(root) if entry.is_dir()]
     loosely = {folder: _split_in(folder.name) for folder in folders}
-    only_splits = all(loosely.values()) and len(set(loosely.values())) > 1
+    several = len(set(loosely.values()) - {""}) > 1
     named = {
-        f: split for f, split in loosely.items() if only_splits or f.name.lower() in SPLIT_NAMES
+        folder: split
+        for folder, split in loosely.items()
+        if split and (several or folder.name.lower() in SPLIT_NAMES)
     }
     # A folder called "train" that holds pictures of trains is a class.
     if not any(entry.is_dir() for folder in named for entry in visible(folder)):
-        if only_splits:
+        if several and not any(find_pictures(f) for f in folders if f not in named):
             raise CnnjaxError(f"the split folders in {root} need a folder for each class in them")
         return {"train": root}
     splits = {split: folder for folder, split in named.items()}

@@ -134,9 +134,14 @@ def test_a_damaged_cache_is_rebuilt(own_cache, name, damage):
     )
 
 
-def test_split_folders_never_become_classes():
+@pytest.mark.parametrize("beside", [".", "outputs"])
+def test_split_folders_never_become_classes(beside):
     make("training_set/1.png", "test_set/1.png")
+    Path("data", beside).mkdir(exist_ok=True)
     with pytest.raises(CnnjaxError, match="need a folder for each class"):
         load()
     make("training_set/cat/1.png", "training_set/dog/1.png", "test_set/dog/1.png")
     assert (load().classes, load().counts) == (("cat", "dog"), {"train": 2, "test": 1})
+    make("single_prediction/1.png")
+    with pytest.raises(CnnjaxError, match="has split folders, but also single_prediction"):
+        load()
