@@ -17,7 +17,7 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.files import cache_folder, digest, replacing
 from cnnjax.geometry import Shape
 
-DECODING_VERSION = 1
+DECODING_VERSION = 2
 """Raise this when the same files would decode to different pixels or labels."""
 
 

@@ -89,7 +89,7 @@ def _decode_block(files: Sequence[str | bytes], shape: Shape) -> tuple[np.ndarra
         except CnnjaxError:
             raise
         except UnidentifiedImageError:
-            faults.append(f"{name}: not a PNG, JPEG, BMP, WebP, TIFF, GIF or PPM image")
+            faults.append(f"{name}: not a PNG, JPEG, BMP, WebP, TIFF, GIF or PPM that Pillow reads")
         except pictures.UNREADABLE as error:
             faults.append(f"{name}: {getattr(error, 'strerror', None) or error}")
     return block, faults, any_colour

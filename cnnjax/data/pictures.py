@@ -3,10 +3,11 @@
 import io
 import struct
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from cnnjax.errors import CnnjaxError
 from cnnjax.geometry import Shape
@@ -58,23 +59,35 @@ def _eight_bits(image: Image.Image) -> Image.Image:
 
     Floats and 32-bit integers state no range, so the first usual one that fits is taken.
     """
-    values = np.nan_to_num(np.asarray(image, np.float64))
+    values, tags = np.nan_to_num(np.asarray(image, np.float64)), getattr(image, "tag_v2", {})
+    if image.mode == "I" and tags and tags.get(ExifTags.Base.SampleFormat, (1,)) == (1,):
+        values %= 2**32  # Pillow reads these unsigned integers as signed
     low, high = values.min(), values.max()
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        low, high = 0, 65535
+        low, high = 0, 2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
     elif image.mode == "F" and low > -0.1 and high < 2:
         low, high = 0, 1
     elif low >= 0:
         low, high = 0, next((top for top in (255, 65535) if high <= top), high)
     scaled = np.rint((values - low) * 255 / ((high - low) or 1)).clip(0, 255)
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
         scaled = 255 - scaled  # in this TIFF, zero is white
     scaled[values == image.info.get("transparency", np.nan)] = 255
     return Image.fromarray(scaled.astype(np.uint8))
 
 
+def _scale_colour_key(image: Image.Image) -> None:
+    """Pillow brings these PNGs' pixels to eight bits, but not their transparent colour."""
+    if image.format == "PNG" and (key := image.info.get("transparency")) is not None:
+        stored = cast(ImageFile.ImageFile, image).tile[0].args
+        if stored == "RGB;16B":
+            image.info["transparency"] = tuple(value >> 8 for value in key)
+        elif stored in ("L;2", "L;4"):
+            image.info["transparency"] = key * (85 if stored == "L;2" else 17)
+
+
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    if not profile or image.mode not in ("RGB", "CMYK"):
+    if not profile or image.mode not in ("L", "RGB", "CMYK"):
         return image
     try:
         srgb = ImageCms.createProfile("sRGB")
@@ -95,7 +108,8 @@ def fit(image: Image.Image, shape: Shape) -> np.ndarray:
         image = _eight_bits(image)
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
+        opaque = "L" if Image.getmodebase(image.mode) == "L" else "RGB"  # as its profile expects
+        image = Image.alpha_composite(paper, image.convert("RGBA")).convert(opaque)
     if image.mode not in ("L", "RGB", "CMYK"):
         image = image.convert("RGB")
     image = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3.0)
@@ -132,5 +146,6 @@ def decode(file: str | bytes, shape: Shape) -> tuple[np.ndarray, bool]:
     if (plain := _plain_jpeg(content, shape)) is not None:
         return plain, shape[2] == 3
     with open_picture(io.BytesIO(content)) as image:
+        _scale_colour_key(image)
         image.draft(None, (2 * max(shape[:2]),) * 2)
         return as_viewed(image, shape), not is_grey(image)

@@ -1,6 +1,8 @@
 """A file gives the picture that a viewer shows."""
 
 import struct
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +53,40 @@ def test_deep_images_are_scaled_not_clipped(values, name):
     assert read(Image.fromarray(values), name)[..., 0].tolist() == GREYS.tolist()
 
 
+@pytest.mark.parametrize("bits", [12, 32])
+def test_tiffs_that_pillow_cannot_write(bits):
+    values = np.rint(GREYS[0] / 255 * (2**bits - 1)).astype("<u4")
+    packed = bytes.fromhex("".join(f"{value:03x}" for value in values % 4096))
+    pixels = packed if bits == 12 else values.tobytes()
+    tags = {256: 4, 257: 1, 258: bits, 259: 1, 262: 1, 273: 8, 277: 1, 278: 1, 279: len(pixels)}
+    table = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    head = b"II*\0" + struct.pack("<I", 8 + len(pixels))
+    Path("a.tif").write_bytes(head + pixels + struct.pack("<H", len(tags)) + table + bytes(4))
+    assert as_images("a.tif", (1, 4, 1)).ravel().tolist() == GREYS[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("bits", "colour_type", "row", "key"),
+    [
+        (2, 0, "14", "0001"),
+        (4, 0, "0110", "0001"),
+        (8, 0, "00010100", "0001"),
+        (16, 0, "0000010001000000", "0100"),
+        (16, 2, "0000" * 3 + "0100" * 6 + "0000" * 3, "0100" * 3),
+    ],
+)
+def test_a_transparent_colour_shows_white_at_every_depth(bits, colour_type, row, key):
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", 4, 1, bits, colour_type, 0, 0, 0),
+        b"tRNS" + bytes.fromhex(key),
+        b"IDAT" + zlib.compress(bytes.fromhex("00" + row)),
+        b"IEND",
+    ]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    assert as_images("a.png", (1, 4, 1)).ravel().tolist() == [0, 255, 255, 0]
+
+
 def test_one_bit_images():
     assert read(Image.fromarray(GREYS > 100), "a.png")[0, :, 0].tolist() == [0, 0, 255, 255]
 
@@ -81,6 +117,16 @@ def test_an_embedded_profile_is_applied():
     )
     got = read(Image.new("RGB", (4, 2), "red"), "a.png", (2, 4, 3), icc_profile=red_as_blue)
     assert np.abs(got[0, 0] - [0, 0, 255]).max() <= 2
+
+
+@pytest.mark.parametrize("mode", ["L", "LA"])
+def test_a_grey_profile_is_applied(mode):
+    header = bytes(8) + b"\2\x10\0\0mntrGRAYXYZ " + bytes(12) + b"acsp"
+    linear = b"curv" + bytes(8)
+    body = header.ljust(128, b"\0") + struct.pack(">I4sII", 1, b"kTRC", 144, len(linear)) + linear
+    profile = struct.pack(">I", len(body)) + body[4:]
+    got = read(Image.fromarray(GREYS).convert(mode), "a.png", icc_profile=profile)
+    assert got[0, :, 0].tolist() == [0, 133, 189, 255]
 
 
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
