@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -86,24 +87,14 @@ def supply_tfds(name: str, data_dir: Path | None, shape: Shape | None) -> Supply
     if not re.fullmatch(r"\w+(/[\w.+-]+)?(:[\d.*]+)?", name):
         raise CnnjaxError(f"data.name='{name}' is not of the form NAME, NAME/CONFIG or NAME:1.0.0")
     with _fetching(name, "With a prepared copy on this machine, add data.path=TFDS_DATA_DIR."):
-        tfds = _tfds()
-        builder = _builder(tfds, name, data_dir or cache_folder("tfds"))
-        image_key, label_key = _keys(tfds, builder)
-        if not builder.is_prepared():
-            for url in list(builder.url_infos or ())[:1]:
-                _check_reachable(url)
-            options = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder.download_and_prepare(download_config=options, file_format="array_record")
-        named = {SPLIT_NAMES[own]: own for own in builder.info.splits if own in SPLIT_NAMES}
-        skip = {image_key: tfds.decode.SkipDecoding()}
-        sources, labels = {}, {}
-        for split in (split for split in SPLITS if split in named):
-            undecoded = builder.as_data_source(named[split], decoders=skip)
-            values = np.array([example[label_key] for example in undecoded])
-            if len(values) != builder.info.splits[named[split]].num_examples:
-                raise CnnjaxError(f"TFDS's copy of {name} is incomplete: delete {builder.data_dir}")
-            if (values >= 0).all():  # competitions hide their test labels as -1
-                sources[split], labels[split] = builder.as_data_source(named[split]), values
+        try:
+            splits = _open_splits(name, data_dir or cache_folder("tfds"))
+        except Damaged as damage:
+            if data_dir:
+                raise CnnjaxError(f"TFDS's copy of {name} is damaged: {damage}") from None
+            shutil.rmtree(damage.args[0])
+            splits = _open_splits(name, cache_folder("tfds"))
+    image_key, classes, sources, labels = splits
     if not sources:
         raise CnnjaxError(f"{name} has no labelled train, validation or test split")
     first = next(iter(sources.values()))
@@ -115,7 +106,42 @@ def supply_tfds(name: str, data_dir: Path | None, shape: Shape | None) -> Supply
             for example in source:
                 yield fit_array(example[image_key], final)[None]
 
-    return Supply(final, tuple(builder.info.features[label_key].names), labels, blocks())
+    return Supply(final, classes, labels, blocks())
+
+
+class Damaged(Exception):
+    """The folder of a prepared data set that cannot be read whole."""
+
+
+def _open_splits(name: str, data_dir: Path) -> tuple[str, tuple[str, ...], dict, dict]:
+    """The images' key, the class names, and each labelled split's examples and labels."""
+    tfds = _tfds()
+    builder = _builder(tfds, name, data_dir)
+    image_key, label_key = _keys(tfds, builder)
+    if not builder.is_prepared():
+        for url in list(builder.url_infos or ())[:1]:
+            _check_reachable(url)
+        options = tfds.download.DownloadConfig(try_download_gcs=False)
+        builder.download_and_prepare(download_config=options, file_format="array_record")
+    if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
+        raise CnnjaxError(
+            f"{builder.data_dir} is not in TFDS's array_record format: leave out data.path, "
+            f"or prepare a copy with `tfds build {name} --file_format=array_record`"
+        )
+    named = {SPLIT_NAMES[own]: own for own in builder.info.splits if own in SPLIT_NAMES}
+    skip = {image_key: tfds.decode.SkipDecoding()}
+    sources, labels = {}, {}
+    for split in (split for split in SPLITS if split in named):
+        try:
+            undecoded = builder.as_data_source(named[split], decoders=skip)
+            values = np.array([example[label_key] for example in undecoded])
+        except (RuntimeError, IndexError, FileNotFoundError):
+            raise Damaged(builder.data_dir) from None
+        if len(values) != builder.info.splits[named[split]].num_examples:
+            raise Damaged(builder.data_dir)
+        if (values >= 0).all():  # competitions hide their test labels as -1
+            sources[split], labels[split] = builder.as_data_source(named[split]), values
+    return image_key, tuple(builder.info.features[label_key].names), sources, labels
 
 
 def _builder(tfds: Any, name: str, data_dir: Path) -> Any:

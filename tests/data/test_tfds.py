@@ -3,8 +3,11 @@
 import functools
 import http.server
 import importlib.util
+import os
+import shutil
+import subprocess
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -32,17 +35,29 @@ def mirror(fashion_folder):
     handler = functools.partial(Handler, directory=fashion_folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.served, server.tamper = [], bytes
-        config = DataConfig(source="fashion_mnist", mirror=f"http://127.0.0.1:{server.server_port}")
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        config = DataConfig(source="fashion_mnist", mirror=server.url)
         server.load = lambda shape=None: load_collection(config, shape)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
 
 
-def test_two_loads_at_once_download_once_and_later_ones_ask_for_nothing(mirror):
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(mirror.load, [None, None])
-    assert first.fingerprint == second.fingerprint == mirror.load().fingerprint
+LOAD = """
+import sys
+from cnnjax.config import DataConfig
+from cnnjax.data import load_collection
+
+print(load_collection(DataConfig(source="fashion_mnist", mirror=sys.argv[1]), None).fingerprint)
+"""
+
+
+def test_two_processes_at_once_download_once_and_later_loads_ask_for_nothing(mirror):
+    command = [sys.executable, "-c", LOAD, mirror.url]
+    both = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in "ab"]
+    printed = [process.communicate()[0].decode().strip() for process in both]
+    first = mirror.load()
+    assert printed == [first.fingerprint] * 2
     assert len(mirror.served) == 4
     assert first.counts == {"train": 60_000, "test": 10_000}
     assert first.classes[first.labels[0]] == "Ankle boot"
@@ -120,6 +135,29 @@ def test_any_image_classification_set(builders):
     assert (data.classes, data.counts) == (("dark", "light"), {"train": 9, "val": 4})
     assert data.images.shape == (13, 4, 6, 3)
     assert (data.images == np.uint8(200 * data.labels)[:, None, None, None]).all()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        Path.unlink,
+        lambda shard: os.truncate(shard, 100),
+        lambda shard: shard.write_bytes(b"?" * 2**17),
+    ],
+    ids=["missing", "cut", "overwritten"],
+)
+def test_a_damaged_copy_is_prepared_again_unless_it_is_the_users(builders, own_cache, damage):
+    whole = load_collection(DataConfig(source="tfds", name="squares"), None).fingerprint
+    shutil.rmtree(own_cache / "data")
+    damage(next(own_cache.rglob("*-train.array_record*")))
+    shutil.copytree(own_cache / "tfds", "mine")
+    assert load_collection(DataConfig(source="tfds", name="squares"), None).fingerprint == whole
+    with pytest.raises(CnnjaxError, match=r"damaged: .*mine/squares/1\.0\.0"):
+        load_collection(DataConfig(source="tfds", name="squares", path="mine"), None)
+    info = Path("mine/squares/1.0.0/dataset_info.json")
+    info.write_text(info.read_text().replace("array_record", "tfrecord"))
+    with pytest.raises(CnnjaxError, match="not in TFDS's array_record format"):
+        load_collection(DataConfig(source="tfds", name="squares", path="mine"), None)
 
 
 @pytest.mark.skipif(
