@@ -67,6 +67,8 @@ def test_a_users_file(encoding):
         ),
         ({"pool": "mox"}, "unknown pool 'mox'; did you mean 'max'"),
         ({"stride": 0}, "conv1: stride must be a whole number of at least 1, not 0"),
+        ({"model": "mlp", "pool": "mox"}, "unknown pool 'mox'"),
+        ({"model": "mlp", "stride": 0}, "stride must be a whole number of at least 1, not 0"),
         ({"stride": 1.5}, "not 1.5"),
         ({"window": [1, 2, 3]}, "one number or"),
         ({"padding": "full"}, "unknown padding 'full'"),
