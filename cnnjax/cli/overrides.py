@@ -50,10 +50,18 @@ def _prepare(argument: str, sweeping: bool) -> str:
         # Hydra writes every override into its logs and job folders, so it must not see this one.
         os.environ[SECRET_HOMES[key]] = value.strip("'\"")
         return f"{key}=${{oc.env:{SECRET_HOMES[key]}}}"
+    for home in SECRET_HOMES:
+        if home.startswith(f"{key}.") and value.startswith("{") and redact(value) != value:
+            raise CnnjaxError(f"Hydra would write down that password: give {home}=… by itself")
     if key in GROUPS:
         return f"{prefix}{key}={_presets(key, value)}"
-    is_grammar = value[:1] in "'\"" or "${" in value or (sweeping and "," in value)
+    is_list = sweeping and "," in value and not (key == "data.path" and _exists(value))
+    is_grammar = value[:1] in "'\"" or "${" in value or is_list
     return f"{prefix}{key}={_quoted(value)}" if key in TEXT_KEYS and not is_grammar else argument
+
+
+def _exists(text: str) -> bool:
+    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (any text, however long)
 
 
 def _presets(group: str, value: str) -> str:

@@ -1,6 +1,7 @@
-"""A job's copied config must be what Hydra itself would have composed."""
+"""What reaches Hydra, and each job's copied config against Hydra's own composition."""
 
 import itertools
+from pathlib import Path
 
 import hydra
 import pytest
@@ -8,6 +9,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
+from cnnjax import CnnjaxError
 from cnnjax.cli.jobs import JobConfigs
 from cnnjax.cli.overrides import prepare
 from cnnjax.files import CONF
@@ -34,3 +36,18 @@ def test_copies_equal_hydras_own_composition(choices):
         for lines in itertools.product(*choices):
             got, want = jobs.take(master, lines), by_hydra(master, list(lines))
             assert OmegaConf.to_container(got) == OmegaConf.to_container(want)
+
+
+def test_a_comma_in_the_name_of_a_folder_is_no_sweep():
+    Path("Fotos, März").mkdir()
+    given = ["data.path=Fotos, März", "data.path=a,b"]
+    assert prepare(given, sweeping=True) == ["data.path='Fotos, März'", "data.path=a,b"]
+
+
+@pytest.mark.parametrize(
+    "line", ["tracking={uri:'http://me:pw@a'}", "+data={mirror:'ftp://me:pw@a'}"]
+)
+def test_a_password_that_hydra_would_write_down_is_refused(line):
+    with pytest.raises(CnnjaxError, match="by itself") as refusal:
+        prepare([line])
+    assert "pw" not in str(refusal.value)
