@@ -1,3 +1,8 @@
+import contextlib
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,3 +65,25 @@ def test_a_bad_setting_gets_one_message_and_no_run(arguments, message):
     (line,) = cnnjax("train", *arguments, status=1).splitlines()
     assert message in line
     assert not Path("mlflow.db").exists()
+
+
+def test_a_terminal_gets_a_bar_and_then_the_trials_best_first():
+    termios = pytest.importorskip("termios")
+    save_bars()
+    ours, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 120))
+    sweep = ["-m", *TINY_OVERRIDES, "optimizer.lr=0,0.03,0.00001", "tracking.enabled=false"]
+    command, shown = [sys.executable, "-m", "cnnjax", "train", *sweep], b""
+    with (
+        subprocess.Popen(command, stdout=terminal, stderr=terminal),
+        os.fdopen(ours, "rb", 0) as screen,
+    ):
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # how Linux ends a terminal
+            while part := screen.read(4096):
+                shown += part
+    assert re.search(rb"Training: +\d+%\|", shown)
+    assert b"train_loss" not in shown
+    rows = re.findall(rb"^ +\d +lr=(\S+) +([\d.]+)", shown, re.MULTILINE)
+    assert rows[0][0] == b"0.03"
+    assert float(rows[0][1]) > float(rows[1][1]) >= float(rows[2][1])
