@@ -32,6 +32,8 @@ class Collection:
     counts: dict[str, int]
     fingerprint: str
     """A hash of the content."""
+    place: str | None = None
+    """A hash of the path that it was read from, if any."""
 
     def indices(self) -> dict[str, np.ndarray]:
         ends = np.cumsum(list(self.counts.values()))
@@ -53,11 +55,11 @@ class Dataset:
     val: np.ndarray
     test: np.ndarray
     origin: dict[str, Any]
-    """The content's hash and the split's settings, which together fix all of the above."""
+    """The content's hash and the split's settings, which fix all of the above, and its `place`."""
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.origin)
+        return digest({key: self.origin[key] for key in ("content", "split")})
 
     @property
     def shape(self) -> Shape:
@@ -103,7 +105,7 @@ def split(collection: Collection, config: DataConfig) -> Dataset:
         collection.images,
         collection.labels,
         collection.classes,
-        origin={"content": collection.fingerprint, "split": how},
+        origin={"content": collection.fingerprint, "split": how, "place": collection.place},
         **parts,
     )
 

@@ -1,5 +1,6 @@
 """From the data settings, or a user's own arrays and files, to images."""
 
+import dataclasses
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +21,7 @@ from cnnjax.data.npz import supply_npz
 from cnnjax.data.pictures import as_viewed
 from cnnjax.data.standard import STANDARD, mnist5k_file, supply_cifar10, supply_mnist5k
 from cnnjax.errors import CnnjaxError, check_choice
-from cnnjax.files import absolute, cache_folder
+from cnnjax.files import absolute, cache_folder, digest
 from cnnjax.geometry import Shape
 
 SHAPE_LIMIT = 4096
@@ -47,7 +48,7 @@ def load_collection(config: DataConfig, shape: Shape | None, arrays: Any = None)
             [source], shape, file_stamp([mnist5k_file()]), lambda: supply_mnist5k(shape)
         )
     if path:
-        return _load_local(source, path, shape)
+        return dataclasses.replace(_load_local(source, path, shape), place=digest(str(path)))
     if source not in STANDARD:
         raise CnnjaxError(f"data={source} needs data.path")
     whole = cached([source], "published", lambda: _download(source, config.mirror))

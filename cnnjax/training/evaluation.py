@@ -1,6 +1,7 @@
 """Score a trained model on a labelled data set."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from cnnjax.data.dataset import SPLITS
 from cnnjax.data.labels import class_indices
 from cnnjax.errors import CnnjaxError, check_choice
 from cnnjax.training.model import Classifier
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +68,8 @@ def evaluate(
 ) -> Evaluation:
     """On `part`, or else on the test images, or else on all. `load` gives the data at a shape.
 
-    `own_data` says that this is where the training data was, whatever is there now.
+    `own_data` says that this is where the training data was, whatever is there now. A model
+    also knows the path that it was trained from.
     """
     models = model.members
     collections = {shape: load(shape) for shape in {own.network.input_shape for own in models}}
@@ -76,6 +80,7 @@ def evaluate(
         for own in models
         if own.origin.get("content") == collections[own.network.input_shape].fingerprint
     ]
+    own_data |= any(own.origin.get("place") == (collection.place or "") for own in models)
     if origins:
         # This is the training data: only what every model held out may count as test or val.
         held = [split(collection, DataConfig(**origin)) for origin in origins]
@@ -104,5 +109,7 @@ def _as_model_classes(names: Sequence[str], classes: Sequence[str]) -> np.ndarra
     """Classes match by name. Bare numbers, as in IDX files, count through a model's names."""
     numbered = all(name.isdecimal() and int(name) < len(classes) for name in names)
     if numbered and len(names) == len(classes) and not any(name.isdecimal() for name in classes):
+        meanings = ", ".join(f"{number} as {name}" for number, name in enumerate(classes[:10]))
+        log.warning("The data's classes are only numbered: taking %s.", meanings)
         return np.array([int(name) for name in names])
     return class_indices(names, classes, "class")

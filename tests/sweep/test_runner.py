@@ -210,6 +210,18 @@ def test_data_that_moves_is_followed_and_data_that_changes_is_not_scored_as_held
     assert "the data has changed" in shell("evaluate", "best").stderr
 
 
+def test_changed_data_is_noticed_when_it_is_named_too():
+    save_bars()
+    cj.train("npz", path="bars.npz", **TINY).model.save("alone.safetensors")
+    save_bars(count=241)
+    for model in "best", "alone.safetensors":
+        with pytest.raises(cj.CnnjaxError, match="the data has changed"):
+            cj.evaluate(model, "npz", path="./bars.npz")
+    assert len(cj.evaluate("best", "npz", "all", path="bars.npz").labels) == 241
+    Path("bars.npz").rename("other.npz")
+    assert len(cj.evaluate("best", "npz", path="other.npz").labels) == 241
+
+
 def test_best_is_remembered_only_until_the_store_changes(monkeypatch):
     first, second = sweep({"seed": [0, 1]}).values()
     prepare_best(Location.of())

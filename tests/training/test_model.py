@@ -97,3 +97,10 @@ def test_evaluation_scores_all_of_other_data_and_matches_classes_by_name(trained
     assert result.confusion.trace() == right.sum()
     with pytest.raises(cj.CnnjaxError, match="unknown class '7'"):
         cj.evaluate(trained.model, (images, labels + 6))
+
+
+def test_numbered_classes_count_through_a_models_names_and_say_so(caplog):
+    images, labels = bars()
+    named = train((images, np.array(["across", "down", "none"])[labels])).model
+    assert cj.evaluate(named, (images, labels), "all").labels.tolist() == labels.tolist()
+    assert "taking 0 as across, 1 as down, 2 as none" in caplog.text
