@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from cnnjax.report.statistics import Effect, Scores, effects
+from cnnjax.report.statistics import Effect, Scores, effects, extremes
 from cnnjax.report.tables import DESIGN_HEADERS, Design, design_rows, designs
 from cnnjax.tracking.records import Outcome, Result, short_keys
 
@@ -22,13 +22,17 @@ class Findings:
     scores: Scores
     effects: dict[str, list[Effect]]
     """By factor."""
+    comparisons: dict[str, int]
+    """How many effects each factor has, of which only some may be shown."""
 
     @classmethod
     def of(cls, results: list[Result]) -> "Findings":
         scores = Scores.of(results)
         factors = short_keys(list(scores.levels))
         found = {short: effects(scores, key) for key, short in factors.items()}
-        return cls(results, designs(results), scores, found)
+        shown = {factor: extremes(own) for factor, own in found.items()}
+        counts = {factor: len(own) for factor, own in found.items()}
+        return cls(results, designs(results), scores, shown, counts)
 
     @property
     def sentences(self) -> dict[str, list[str]]:
@@ -43,6 +47,12 @@ class Findings:
         seeds = {design.val.count + design.lost_seeds for design in self.designs}
         margins = [effect.difference.margin for found in self.effects.values() for effect in found]
         notes = [INTERVALS] if any(margins) else []
+        notes += [
+            f"Of {count} comparisons for {factor}, only the highest and lowest are shown. Being "
+            "chosen so, they overstate the differences."
+            for factor, count in self.comparisons.items()
+            if count > len(self.effects[factor])
+        ]
         if epoch := self.scores.epoch:
             notes.append(
                 f"Trials were dropped, so effects compare all of them after epoch {epoch}."

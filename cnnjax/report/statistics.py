@@ -16,8 +16,8 @@ from scipy.special import stdtrit
 from cnnjax.tracking.records import Outcome, Result
 
 SEED = "seed"
-ALL_PAIRS_UP_TO = 4
-MOST_COMPARISONS = 8
+ALL_PAIRS_UP_TO = 5
+EXTREMES = 6
 
 
 @dataclass(frozen=True)
@@ -118,14 +118,13 @@ class Effect:
 
 
 def effects(scores: Scores, factor: str) -> list[Effect]:
-    """Every pair of a few levels; of many, a spread of them against the first."""
+    """Every pair of a few levels; of many, each against the first."""
     present = {settings[factor] for settings, _ in scores.trials}
     levels = [level for level in scores.levels[factor] if level in present]
     if len(levels) <= ALL_PAIRS_UP_TO:
         pairs = list(itertools.combinations(levels, 2))
     else:
-        chosen = np.unique(np.linspace(1, len(levels) - 1, MOST_COMPARISONS).round().astype(int))
-        pairs = [(levels[0], levels[position]) for position in chosen]
+        pairs = [(levels[0], level) for level in levels[1:]]
     blocks = scores.blocks(factor)
     found = []
     for baseline, level in pairs:
@@ -138,6 +137,12 @@ def effects(scores: Scores, factor: str) -> list[Effect]:
             means = [float(np.mean([seed[others] for others in shared])) for seed in seeds]
             found.append(Effect(level, baseline, Estimate.of(means), len(shared)))
     return found
+
+
+def extremes(found: list[Effect]) -> list[Effect]:
+    """Of too many effects to read, the highest and the lowest, in their order."""
+    order = np.argsort([effect.difference.mean for effect in found], kind="stable").tolist()
+    return [found[at] for at in sorted({*order[:EXTREMES], *order[-EXTREMES:]})]
 
 
 def _complete(seeds: list[dict[tuple, float]]) -> tuple[list[dict[tuple, float]], set[tuple]]:

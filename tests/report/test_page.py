@@ -1,4 +1,5 @@
 import base64
+import dataclasses
 import re
 import shutil
 import signal
@@ -13,7 +14,12 @@ import pandas as pd
 import pytest
 
 import cnnjax as cj
+from cnnjax.api.settings import loader
+from cnnjax.report import sweep_plots
+from cnnjax.report.drawing import styled
+from cnnjax.report.findings import Findings
 from cnnjax.report.inspection import exciting_patches, signals
+from cnnjax.report.portrait import Focus, portray
 from tests.helpers import TINY, Runs, answers, assert_close, bars, start, train, unused_port
 
 CLASSES = np.array(["<script>alert(1)</script>", "$a_{b$ 猫", "=1+1"])
@@ -83,6 +89,36 @@ def test_moved_data_needs_only_its_new_path(shell):
     assert "Confusion matrix" in Path("report.html").read_text()
     with pytest.raises(cj.CnnjaxError, match="path needs a source too"):
         cj.write_report(run="alone.safetensors", path="new.npz")
+
+
+def test_pictures_keep_their_size_with_200_trials_and_100_classes_in_colour():
+    rng = np.random.default_rng(0)
+    data = rng.integers(0, 256, (600, 8, 8, 3), np.uint8), np.arange(600) % 100
+    run = train(data, epochs=1)
+    grid = [{"lr": str(lr), "hidden": str(units)} for lr in range(20) for units in range(10)]
+    findings = Findings.of(
+        [
+            dataclasses.replace(
+                run,
+                settings=settings,
+                metrics=run.metrics | {"best_val_accuracy": rng.random(), "parameters": 1 + at},
+            )
+            for at, settings in enumerate(grid)
+        ]
+    )
+    focus = Focus(data=lambda own: loader({"source": "arrays"}, data, {}))
+    with styled():
+        pictures = portray("run", run.model, None, focus).pictures
+        pictures += [
+            sweep_plots.effect_plot(findings.effects),
+            *sweep_plots.heat_maps(findings.scores),
+        ]
+        pictures.append(sweep_plots.cost_plot(findings.designs, "parameters"))
+    assert len(pictures) == 10
+    for picture in pictures:
+        size = re.search(rb'width="([\d.]+)pt" height="([\d.]+)pt"', picture.svg).groups()
+        assert max(map(float, size)) < 900, picture.name
+        assert picture.svg.count(b"<text") < 120, picture.name
 
 
 def test_the_delta_map_at_the_pixels_is_the_gradient_of_the_loss():

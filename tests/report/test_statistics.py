@@ -92,3 +92,18 @@ def test_a_design_does_not_win_on_its_one_lucky_seed():
     results = [trial(0.99, lr=1, seed=0), trial(0, Outcome.DIVERGED, lr=1, seed=1)]
     results += [trial(0.9 + 0.01 * seed, lr=0.1, seed=seed) for seed in range(2)]
     assert [row[1:3] for row in Findings.of(results).rows] == [("lr=0.1", "2"), ("lr=1", "1 of 2")]
+
+
+def test_every_pool_is_compared_with_every_other():
+    pools = ["none", "avg", "sum", "max", "l2"]
+    found = effects(Scores.of([trial(0.9, pool=pool) for pool in pools]), "pool")
+    assert [(e.baseline, e.level) for e in found] == list(itertools.combinations(pools, 2))
+
+
+@pytest.mark.parametrize("count", [12, 100])
+def test_the_best_of_many_levels_is_never_left_out(count):
+    for best in range(1, count, 3):
+        findings = Findings.of([trial(0.9 + 0.05 * (lr == best), lr=lr) for lr in range(count)])
+        assert f"lr={best} is 5.00 points above lr=0" in repr(findings)
+        assert len(findings.effects["lr"]) == min(count - 1, 12)
+        assert ("only the highest and lowest" in repr(findings)) == (count == 100)
