@@ -41,7 +41,10 @@ class Dropout(Layer):
         if mode.batch_last:
             units, words = units.swapaxes(0, -1), words.swapaxes(1, -1)
         draws = _scramble(_scramble(units + words[0]) ^ words[1])
-        return jnp.where(draws >= np.uint32(self.rate * 2**32), x / (1 - self.rate), 0)
+        # Training hands the rate in as an array, so that one program serves every rate.
+        rate = weights.get("rate", self.rate)
+        kept = draws >= jnp.asarray(rate * 2.0**32, np.float32).astype(np.uint32)
+        return jnp.where(kept, x * jnp.asarray(1 / (1 - rate), x.dtype), 0)
 
     def backward(
         self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode

@@ -12,13 +12,13 @@ import numpy as np
 
 from cnnjax.config import Config
 from cnnjax.data.dataset import Dataset
-from cnnjax.layers import Conv
+from cnnjax.layers import Conv, Dropout
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params, initial_params, trained
 from cnnjax.training import augment, checkpoint
 from cnnjax.training.forward import Batch, Forward, Scaling
 from cnnjax.training.model import Model
-from cnnjax.training.optimizers import Method
+from cnnjax.training.optimizers import Method, rise
 from cnnjax.training.step import Numbers, Recipe, State
 
 DIVERGED_LOSS = 1e4
@@ -32,9 +32,19 @@ def best_epoch(history: list[Epoch]) -> int:
     return ranks.index(min(ranks))
 
 
+def _dropout_rates(network: Network) -> dict[str, float]:
+    return {name: layer.rate for name, layer, _ in network if type(layer) is Dropout and layer.rate}
+
+
 def make_recipe(config: Config, network: Network) -> Recipe:
-    train = config.train
-    forward = Forward(network, resolve(train.lowering), train.precision, train.loss, config.augment)
+    """Rates reach the program as arrays, so here they count only as on or off."""
+    rates, train = _dropout_rates(network), config.train
+    if rates:
+        layers = [Dropout() if name in rates else layer for name, layer, _ in network]
+        network = Network(network.input_shape, layers, network.names)
+    warps = {"rotate": float(bool(config.augment.rotate or config.augment.zoom)), "zoom": 0.0}
+    changes = config.augment.model_copy(update=warps)
+    forward = Forward(network, resolve(train.lowering), train.precision, train.loss, changes)
     return Recipe(forward, train.gradients, Method.of(config.optimizer))
 
 
@@ -63,11 +73,13 @@ class Learner:
         settings = config.optimizer.model_dump(
             include={"lr", "rest_lr", "momentum", "beta2", "weight_decay"}
         )
+        settings["rise"] = rise(config.optimizer)
         self.numbers = Numbers(
             {name: np.float32(value) for name, value in settings.items()},
             np.float32(config.train.label_smoothing),
             np.float32(self.steps * config.train.epochs),
             Scaling(*(data.statistics if config.data.standardize else plain)),
+            {name: {"rate": np.float32(rate)} for name, rate in _dropout_rates(network).items()},
         )
         self.state = self._initial_state()
         self.best = self.state.params
@@ -139,7 +151,7 @@ class Learner:
         if epochs_since_best == 0:
             self.best = state.params
         # While the rate is still climbing from zero, still weights say nothing.
-        warmed_up = (self.epochs - 1) / train.epochs >= self.recipe.method.rise
+        warmed_up = (self.epochs - 1) / train.epochs >= rise(self.config.optimizer)
         if self.epochs >= train.epochs:
             progress.stopped = "trained for every epoch"
         elif train.patience is not None and epochs_since_best >= train.patience:

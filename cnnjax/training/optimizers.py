@@ -5,13 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from cnnjax.config import OptimizerConfig
 from cnnjax.network import Params
 
 TICKS = 1_000_000
-"""Schedules run over this many ticks, whatever the number of steps."""
+"""A schedule rises over this many ticks and falls over as many, whatever the number of steps."""
+
+
+def rise(config: OptimizerConfig) -> float:
+    """The share of the steps over which the learning rate climbs to its peak."""
+    return config.warmup or (0.3 if config.schedule == "one_cycle" else 0)
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,6 @@ class Method:
 
     name: str
     schedule: str
-    warmup: float
     nesterov: bool
     has_momentum: bool
     has_decay: bool
@@ -28,33 +33,25 @@ class Method:
     @classmethod
     def of(cls, config: OptimizerConfig) -> "Method":
         flags = config.nesterov, config.momentum > 0, config.weight_decay > 0
-        return cls(config.name, config.schedule, config.warmup, *flags)
+        return cls(config.name, config.schedule, *flags)
 
-    @property
-    def rise(self) -> float:
-        """The share of the steps over which the learning rate climbs to its peak."""
-        return self.warmup or (0.3 if self.schedule == "one_cycle" else 0)
-
-    def rate(self, progress: Any) -> Any:
+    def rate(self, progress: Any, rise: Any) -> Any:
         """The share of the learning rate in force when this share of the steps is done."""
-        warmup = round(self.warmup * TICKS)
+        rising = progress / jnp.maximum(rise, 1 / TICKS)
+        ticks = TICKS * jnp.where(progress < rise, rising, 1 + (progress - rise) / (1 - rise))
         if self.schedule == "one_cycle":
-            return optax.cosine_onecycle_schedule(TICKS, 1.0, self.rise)(progress * TICKS)
-        schedule = {
+            return optax.cosine_onecycle_schedule(2 * TICKS, 1.0, 0.5)(ticks)
+        falling = {
             "constant": optax.constant_schedule(1.0),
-            "cosine": optax.cosine_decay_schedule(1.0, TICKS - warmup),
-            "linear": optax.linear_schedule(1.0, 0.0, TICKS - warmup),
+            "cosine": optax.cosine_decay_schedule(1.0, TICKS),
+            "linear": optax.linear_schedule(1.0, 0.0, TICKS),
         }[self.schedule]
-        if warmup:
-            schedule = optax.join_schedules(
-                [optax.linear_schedule(0, 1, warmup), schedule], [warmup]
-            )
-        return schedule(progress * TICKS)
+        return optax.join_schedules([optax.linear_schedule(0, 1, TICKS), falling], [TICKS])(ticks)
 
     def build(
         self, numbers: Mapping[str, Any], progress: Any, output_layer: str
     ) -> optax.GradientTransformation:
-        rate, momentum = self.rate(progress), numbers["momentum"]
+        rate, momentum = self.rate(progress, numbers["rise"]), numbers["momentum"]
         decay = optax.identity()
         if self.has_decay:
             decay = optax.add_decayed_weights(numbers["weight_decay"], _is_weight)

@@ -31,6 +31,8 @@ class Numbers(NamedTuple):
     label_smoothing: Any
     total_steps: Any
     scaling: Scaling
+    dropout: Params
+    """Each dropout layer's rate, which it reads as it would a weight."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class Recipe:
         targets = targets * (1 - smoothing) + smoothing / classes
 
         def run(params: Params) -> tuple[Array, Array, Trace]:
-            forward = trace(params, x, Mode(True, keys, devices), self.forward.steps)
+            mode = Mode(True, keys, devices)
+            forward = trace(params | numbers.dropout, x, mode, self.forward.steps)
             z = forward.output.astype(jnp.float32)
             return (loss.value(z, targets) * batch["weight"]).sum(), z, forward
 
@@ -99,7 +102,8 @@ class Recipe:
             value, z, forward = run(params)
             delta = loss.delta(z, targets) * batch["weight"][:, None]
             grads, _ = forward.backward(delta.astype(x.dtype))
-            return (value, trained(net, grads)), forward.statistics()
+            grads = trained(net, {name: grads[name] for name in params})
+            return (value, grads), forward.statistics()
 
         def objective(weights: Params) -> tuple[Array, Params]:
             value, _, forward = run(merge(params, weights))

@@ -218,8 +218,24 @@ def test_test_labels_decide_nothing():
     ],
 )
 def test_schedules(schedule, warmup, rates):
-    method = Method("sgd", schedule, warmup, False, False, False)
-    assert [float(method.rate(at)) for at in (0.0, 0.25, 1.0)] == pytest.approx(rates, abs=1e-4)
+    method = Method("sgd", schedule, False, False, False)
+    got = [float(method.rate(at, warmup)) for at in (0.0, 0.25, 1.0)]
+    assert got == pytest.approx(rates, abs=1e-4)
+
+
+def test_trials_that_differ_only_in_rates_share_a_recipe_and_keep_their_own_rates():
+    common = {"lr": 0.01, "weight_decay": 0.1, "dropout": 0.1, "warmup": 0.1, "rotate": 9}
+    changes = [{}, {"dropout": 0.4}, {"warmup": 0}, {"rotate": 0, "zoom": 0.2}, {"lr": 0.02}]
+    together = [learner(**common | change) for change in changes]
+    assert len({own.recipe for own in together}) == 1
+    run(*together)
+    assert len({own.progress.history[-1]["train_loss"] for own in together}) == len(changes)
+    fixed = learner(**common | changes[1])
+    forward = dataclasses.replace(fixed.recipe.forward, network=fixed.network)
+    fixed.recipe = dataclasses.replace(fixed.recipe, forward=forward)
+    fixed.numbers = fixed.numbers._replace(dropout={})
+    run(fixed)
+    assert_close(together[1].state.params, fixed.state.params, 1e-4)
 
 
 def test_muon_in_bf16_learns_and_leaves_whitening_filters_frozen():
