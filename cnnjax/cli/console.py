@@ -32,7 +32,7 @@ def log_to_console() -> None:
 
 def print_outcome(sweep: Sweep) -> None:
     results = sweep.results()
-    if not sweep.trials or (not sweep.part_of and all(r.outcome.is_fault for r in results)):
+    if not sweep.part_of and all(result.outcome.is_fault for result in results):
         return
     if sweep.part_of:
         for result in results:

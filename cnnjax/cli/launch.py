@@ -1,13 +1,15 @@
 """From Hydra's jobs to a sweep, whether they come as a list or one at a time."""
 
 import functools
+import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.core.utils import JobReturn, configure_log, run_job, setup_globals
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -18,7 +20,7 @@ from cnnjax.cli.jobs import JobConfigs
 from cnnjax.cli.overrides import Refusal, plain
 from cnnjax.errors import CnnjaxError
 from cnnjax.processes import die_with
-from cnnjax.sweep.runner import Sweep
+from cnnjax.sweep.runner import Sweep, Whole
 from cnnjax.sweep.trials import Request, describe_faults
 from cnnjax.tracking.records import CURVES, Outcome, Result, label
 from cnnjax.training import runtime
@@ -38,53 +40,62 @@ def _raw(hydra_config: DictConfig, key: str) -> Any:
     return OmegaConf.to_container(node) if node else {}
 
 
-def _swept_keys(hydra_config: DictConfig) -> list[str]:
-    """The keys that the whole command varies."""
+def _swept(hydra_config: DictConfig) -> dict[str, Override]:
+    """What the whole command varies, by key."""
     lines = [f"{key}={value}" for key, value in _raw(hydra_config, "sweeper.params").items()]
     overrides = OverridesParser.create().parse_overrides([*lines, *Command.current().overrides])
-    sweeps = {override.key_or_group: override.is_sweep_override() for override in overrides}
-    return [key for key, is_sweep in sweeps.items() if is_sweep]
+    latest = {override.key_or_group: override for override in overrides}
+    return {key: override for key, override in latest.items() if override.is_sweep_override()}
 
 
-def _request(config: DictConfig, overrides: Sequence[str], swept: list[str]) -> Request:
+def _settings(overrides: Sequence[str], swept: Iterable[str]) -> dict[str, str]:
     values = _values(overrides)
-    return Request(plain(config), {key: label(values[key]) for key in swept if key in values})
+    return {key: label(values[key]) for key in swept if key in values}
+
+
+def _whole(hydra_config: DictConfig, fresh: bool) -> Whole:
+    swept, grid = _swept(hydra_config), []
+    if _is_grid(hydra_config):
+        lines = [[f"{key}={v}" for v in own.sweep_string_iterator()] for key, own in swept.items()]
+        grid = [_settings(job, swept) for job in itertools.product(*lines)]
+    return Whole(Command.current().identity(fresh), grid)
 
 
 def _is_grid(hydra_config: DictConfig) -> bool:
     return hydra_config.sweeper["_target_"].endswith(".BasicSweeper")
 
 
-def _objective(result: Result, is_grid: bool) -> float:
+def _objective(result: Result, zeros: Container[Outcome]) -> float:
+    """A search should learn that a point with an outcome in `zeros` is bad, and go on."""
     for number, epoch in enumerate(result.history, 1):
         job_log.info("epoch %d: %s", number, "  ".join(f"{k} {epoch[k]:.4f}" for k in CURVES))
     job_log.info("%s: %s %s", result.outcome, result.reason, result.metrics)
     if not result.outcome.is_fault:
         return max(epoch["val_accuracy"] for epoch in result.history)
-    if is_grid or result.outcome is not Outcome.DIVERGED:
+    if result.outcome not in zeros:
         raise CnnjaxError(f"{result.name}: {result.reason}")
-    return 0.0  # a search should learn that this point diverges, and go on
+    return 0.0
 
 
 def run_one_job(config: DictConfig) -> float:
     log_to_console()
     hydra_config = cast(DictConfig, HydraConfig.get())
-    root, swept, part_of = Path(hydra_config.runtime.cwd), [], None
+    root, swept, part_of = Path(hydra_config.runtime.cwd), {}, None
     if hydra_config.mode == RunMode.MULTIRUN:
-        command = Command.current()
-        swept, part_of = _swept_keys(hydra_config), command.identity(config.fresh)
+        swept, part_of = _swept(hydra_config), _whole(hydra_config, config.fresh)
         if hydra_config.launcher["_target_"].endswith((".JoblibLauncher", ".LocalLauncher")):
             runtime.prepare(cpu_devices=1)  # the launcher already has a process for each core
-            die_with(command.pid)
+            die_with(Command.current().pid)
         if config.halving.after:
             raise CnnjaxError("halving compares trials, so it needs hydra/launcher=cnnjax")
-    request = _request(config, _raw(hydra_config, "overrides.task"), swept)
+    request = Request(plain(config), _settings(_raw(hydra_config, "overrides.task"), swept))
     with Sweep([request], root, part_of) as sweep:
         result = sweep.result(0)
     print_outcome(sweep)
     if result.outcome is Outcome.INVALID and not part_of:
         raise Refusal(result.reason)
-    return _objective(result, _is_grid(hydra_config))
+    # One job alone cannot tell an impossible point from an impossible search.
+    return _objective(result, () if _is_grid(hydra_config) else [Outcome.DIVERGED])
 
 
 class Batches:
@@ -93,6 +104,7 @@ class Batches:
     def __init__(self, context: HydraContext, config: DictConfig) -> None:
         self.context, self.config = context, config
         self.jobs = JobConfigs(context.config_loader)
+        self.any_possible = False
 
     def _job_config(self, overrides: Sequence[str], number: int) -> DictConfig:
         config = self.jobs.take(self.config, overrides)
@@ -104,16 +116,18 @@ class Batches:
         setup_globals()
         log_to_console()
         master = self.config.hydra
-        root, swept, is_grid = Path(master.runtime.cwd), _swept_keys(master), _is_grid(master)
+        root, swept, is_grid = Path(master.runtime.cwd), _swept(master), _is_grid(master)
         configs = [self._job_config(job, number) for number, job in enumerate(jobs, first_number)]
         requests = []
         for config, overrides in zip(configs, jobs, strict=True):
             HydraConfig.instance().cfg = cast(Any, config)  # for ${hydra:...} in the job's values
-            requests.append(_request(config, overrides, swept))
+            requests.append(Request(plain(config), _settings(overrides, swept)))
         whole = is_grid and not master.sweeper.max_batch_size
-        part_of = None if whole else Command.current().identity(self.config.fresh)
+        part_of = None if whole else _whole(master, self.config.fresh)
         sweep = Sweep(requests, root, part_of)
-        if not sweep.trials and whole:
+        self.any_possible |= bool(sweep.trials)
+        is_last = whole or first_number + len(jobs) == master.sweeper.get("n_trials")
+        if is_last and not self.any_possible:
             raise CnnjaxError(describe_faults(sweep.results()))
         with sweep:
             returns = [
@@ -128,8 +142,9 @@ class Batches:
 
     def _run_job(self, config: DictConfig, wait: Callable[[], Result], is_grid: bool) -> JobReturn:
         """Hydra's folder, log and callbacks for a job, around the wait for its trial."""
+        zeros = () if is_grid else (Outcome.DIVERGED, Outcome.INVALID)
         return run_job(
-            task_function=lambda _: _objective(wait(), is_grid),
+            task_function=lambda _: _objective(wait(), zeros),
             config=config,
             job_dir_key="hydra.sweep.dir",
             job_subdir_key="hydra.sweep.subdir",

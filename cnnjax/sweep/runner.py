@@ -31,22 +31,30 @@ from cnnjax.sweep.trials import (
 from cnnjax.sweep.worker import Worker
 from cnnjax.sweep.workspace import Halt
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import Outcome, Result, SweepPlan, short_keys
+from cnnjax.tracking.records import Outcome, Result, SweepPlan, name_of, short_keys
 from cnnjax.training import runtime
 
 log = logging.getLogger(__name__)
 BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
+@dataclasses.dataclass(frozen=True)
+class Whole:
+    """A larger sweep, whose trials a sweeper or launcher hands over a few at a time."""
+
+    identity: str
+    grid: list[dict[str, str]]
+    """Each trial's settings. A search cannot say."""
+
+
 class Sweep:
     """Checks every trial at once; as a context manager, trains them in the background.
 
-    `part_of` names a larger sweep that these trials belong to, where a sweeper or launcher hands
-    them over a few at a time. `arrays` is data given in Python.
+    `arrays` is data given in Python.
     """
 
     def __init__(
-        self, requests: list[Request], root: Path, part_of: str | None = None, arrays: Any = None
+        self, requests: list[Request], root: Path, part_of: Whole | None = None, arrays: Any = None
     ) -> None:
         shared = [{k: v for k, v in r.config.items() if k in WHOLE_SWEEP} for r in requests]
         if any(other != shared[0] for other in shared):
@@ -77,7 +85,8 @@ class Sweep:
         factors = short_keys(list(planned[0].settings)).values()
         name = self.config.tracking.name or " × ".join(factors) or planned[0].name
         if self.part_of:
-            return SweepPlan(digest([self.part_of, code_hash()]), name, [])
+            grid = [Result(name_of(own), own, Outcome.MISSING) for own in self.part_of.grid]
+            return SweepPlan(digest([self.part_of.identity, code_hash()]), name, grid, True)
         salt = uuid.uuid4().hex if self.config.fresh else ""
         members = sorted(self.futures), sorted(trial.name for trial in planned)
         halving_rule = self.config.halving.model_dump()
@@ -103,8 +112,10 @@ class Sweep:
             if error is None:
                 self.over.wait()
             if error is None or isinstance(error, Exception):
-                good = any(r.outcome is Outcome.FINISHED for r in self.standing.values())
-                went_well = (good or self.part_of) and not (error or self.failure)
+                outcomes = {result.outcome for result in self.standing.values()}
+                others_may = self.part_of and Outcome.FAILED not in outcomes
+                went_well = Outcome.FINISHED in outcomes or others_may
+                went_well = went_well and not (error or self.failure)
                 outcome = Outcome.FINISHED if went_well else Outcome.FAILED
         finally:
             self.journal.stopping.set()

@@ -14,6 +14,8 @@ TRIAL_KEY = "cnnjax.trial"
 SWEEP_KEY = "cnnjax.sweep"
 MEMBER = "cnnjax.in."
 """With a sweep's run id appended, a trial's settings in that sweep. It may belong to several."""
+JOINED = "cnnjax.joined."
+"""Likewise, when a run last joined a sweep that is written a few trials at a time."""
 OUTCOME, REASON, NAME, STARTED = "cnnjax.outcome", "cnnjax.reason", "cnnjax.name", "cnnjax.started"
 WEIGHTS, CONFIG, PLAN = "model.safetensors", "config.yaml", "trials.json"
 CURVES = ("train_loss", "val_loss", "val_accuracy")
@@ -94,6 +96,8 @@ class SweepPlan:
     name: str
     trials: list[Result]
     """Every trial, where the sweeper lists them in advance."""
+    in_parts: bool = False
+    """Its key does not fix its runs, since each part is checked only when its turn comes."""
     time: float = field(default_factory=time.time)
 
 

@@ -84,8 +84,8 @@ class Store:
                 epochs.setdefault(point.step, {})[curve] = point.value
         return [epochs[step] for step in sorted(epochs)]
 
-    def sweep(self, name: str | None = None, experiment: str | None = None) -> SweepRun:
-        """The sweep that was started last, or the last of those with this name or run id."""
+    def sweeps(self, experiment: str | None = None) -> list[SweepRun]:
+        """At least one; the one that was started last comes first."""
         experiments = {e.name: e.experiment_id for e in self.client.search_experiments()}
         if experiment is not None and experiment not in experiments:
             raise unknown("experiment", experiment, experiments)
@@ -93,19 +93,25 @@ class Store:
         runs = self.search(within, f"tags.`{records.SWEEP_KEY}` != ''")
         if not runs:
             raise CnnjaxError(f"{self.location} holds no sweep yet; run `cnnjax train` first")
-        matching = [run for run in runs if name in (None, run.info.run_name, run.info.run_id)]
+        runs.sort(key=lambda run: -float(run.data.tags[records.STARTED]))
+        return [SweepRun(r.info.run_id, r.info.experiment_id, r.info.run_name) for r in runs]
+
+    def sweep(self, name: str | None = None, experiment: str | None = None) -> SweepRun:
+        """The sweep that was started last, or the last of those with this name or run id."""
+        sweeps = self.sweeps(experiment)
+        matching = [sweep for sweep in sweeps if name in (None, sweep.name, sweep.run_id)]
         if not matching and name == "best":
             raise CnnjaxError("`best` is a run, not a sweep; `report --run best` pictures it")
         if not matching:
-            raise unknown("sweep", name, sorted({run.info.run_name for run in runs}))
-        info = max(matching, key=lambda run: float(run.data.tags[records.STARTED])).info
-        return SweepRun(info.run_id, info.experiment_id, info.run_name)
+            raise unknown("sweep", name, sorted({sweep.name for sweep in sweeps}))
+        return matching[0]
 
     def members(self, sweep: SweepRun) -> list[Result]:
         """The trials of a sweep that have a run, without their history."""
         tag = records.MEMBER + sweep.run_id
         runs = self.search([sweep.experiment_id], f"tags.`{tag}` != ''")
-        # A fresh run, or one on changed data, takes the place of an older one with its settings.
+        # A fresh run, or one on changed data, takes the place of an earlier one with its settings.
+        runs.sort(key=lambda run: -float(run.data.tags.get(records.JOINED + sweep.run_id, 0)))
         newest = {run.data.tags[tag]: run for run in reversed(runs)}
         return [as_result(run, json.loads(settings)) for settings, run in newest.items()]
 

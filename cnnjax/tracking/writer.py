@@ -1,6 +1,7 @@
 """Write one sweep to MLflow. Every write first looks at what is there, so any can be repeated."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ class Writer:
         self.store, self.plan = Store(location), plan
         self.client = self.store.client
         self.open: dict[str, OpenRun] = {}
+        self.size = functools.cache(self._size)
         with FileLock(lock):  # the jobs of one sweep may be separate processes
             self.experiment = self._experiment(experiment)
             self.sweep_id = self._sweep_run()
@@ -117,14 +119,20 @@ class Writer:
         self._join(self.client.get_run(str(result.run_id)), result)
 
     def _membership(self, result: Result) -> dict[str, str]:
+        joined = {records.JOINED + self.sweep_id: str(self.plan.time)} if self.plan.in_parts else {}
         name = result.name[:LONGEST_VALUE]
         member = {records.MEMBER + self.sweep_id: json.dumps(result.settings)}
-        return member | {PARENT: self.sweep_id, RUN_NAME: name, records.NAME: name}
+        return member | joined | {PARENT: self.sweep_id, RUN_NAME: name, records.NAME: name}
+
+    def _size(self, sweep_id: str) -> int:
+        return len(self.store.search([self.experiment], f"tags.`{records.MEMBER}{sweep_id}` != ''"))
 
     def _join(self, run: Run, result: Result) -> None:
-        """Move a run under this sweep. Its earlier sweeps still list it, through their tags."""
-        tags = self._membership(result)
-        if run.info.run_name != run.data.tags.get(records.NAME):  # the user renamed it
+        """Every sweep that has a run lists it. The largest is its parent, and names it."""
+        tags, parent = self._membership(result), run.data.tags[PARENT]
+        if parent != self.sweep_id and self.size(parent) > len(self.plan.trials):
+            del tags[PARENT], tags[RUN_NAME], tags[records.NAME]
+        elif run.info.run_name != run.data.tags.get(records.NAME):  # the user renamed it
             del tags[RUN_NAME], tags[records.NAME]
         if run.info.status == "RUNNING":  # we hold its lock, so its command is dead
             self._end_parent(run)

@@ -70,6 +70,17 @@ def test_widening_trains_only_the_new_trials_and_lists_them_all():
     assert len(cj.results(runs.sweeps[-1].info.run_id)) == 2
 
 
+def test_a_smaller_sweep_lists_a_run_without_taking_it_from_a_larger_one():
+    first = sweep({"pool": ["max", "l2"]})
+    assert sweep({})["one_conv"].run_id == first["pool=max"].run_id
+    runs = Runs()
+    assert sorted(runs.named) == ["pool=l2", "pool=max"]
+    assert len({run.data.tags["mlflow.parentRunId"] for run in runs.trials}) == 1
+    assert cj.results()["run_id"].tolist() == [first["pool=max"].run_id]
+    sweep({"seed": [0, 1, 2]})
+    assert sorted(Runs().named) == ["pool=l2", "seed=0", "seed=1", "seed=2"]
+
+
 def test_a_run_is_reused_only_if_config_data_and_code_are_the_same(monkeypatch):
     def reused(data=None, **settings):
         return sweep({}, data, **settings)["one_conv"].reused

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import cnnjax as cj
 from tests.helpers import (
     TINY_OVERRIDES,
     Runs,
@@ -70,6 +71,26 @@ def test_two_hosts_train_one_trial_and_only_the_first_logs(reference):
 def test_other_launchers(reference, launcher):
     cnnjax(*SWEEP, f"hydra/launcher={launcher}")
     assert_one_sweep_like(reference, Runs())
+
+
+def test_with_another_launcher_a_report_shows_the_runs_of_the_last_command():
+    shown = []
+    for seed in 0, 1, 0:
+        save_bars(seed=seed)
+        cnnjax(*TRAIN, "-m", "model.window=3,99", "hydra/launcher=basic", status=1)
+        frame = cj.results()
+        assert frame["outcome"].tolist() == ["finished", "missing"]
+        shown.append(frame["run_id"][0])
+    assert shown[0] == shown[2] != shown[1]
+
+
+def test_a_search_goes_on_past_an_impossible_point_but_fails_if_it_has_no_other():
+    search = [*TRAIN, "-m", "hydra/sweeper=optuna", "hydra.sweeper.direction=maximize"]
+    search += ["hydra.sweeper.n_trials=6", "hydra.sweeper.sampler.seed=1", "hydra.sweep.dir=search"]
+    assert "a 99×99 window does not fit" in cnnjax(*search, "model.window=choice(3,99)")
+    best = yaml.safe_load(Path("search/optimization_results.yaml").read_text())["best_params"]
+    assert best == {"model.window": 3}
+    assert "error: " in cnnjax(*search, "model.window=choice(98,99)", status=1)
 
 
 def test_submitit_logs_to_one_server(reference):
