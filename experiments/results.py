@@ -4,7 +4,9 @@ python -m experiments.results --machine "what they ran on" > docs/results.md
 """
 
 import argparse
+import contextlib
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tabulate import tabulate
@@ -28,7 +30,9 @@ class Row:
     goal: float | None = None
     """By default, the published figure."""
     variant: str | None = None
+    """The model's name."""
     ensemble: bool = False
+    data: str = "mnist"
 
 
 ROWS = [
@@ -40,13 +44,19 @@ ROWS = [
     Row("nielsen", "the same with ReLU", 99.23, variant="relu"),
     Row("nielsen", "with one-pixel shifts", 99.37, variant="shifts"),
     Row("nielsen", "shifts, two FC1000, dropout", 99.60, variant="dropout"),
-    Row("nielsen", "a vote of those", 99.67, variant="dropout", ensemble=True),
+    Row(
+        "nielsen",
+        "those averaged (published: a vote of five)",
+        99.67,
+        variant="dropout",
+        ensemble=True,
+    ),
     Row("lenet5", "LeNet-5", 99.05),
     Row("mnist_fast", "99% in the least time", 99.04, goal=99.0),
     Row("mnist_best", "one network", goal=99.6),
     Row("mnist_best", "their ensemble", goal=99.7, ensemble=True),
-    Row("fashion_best", "Fashion-MNIST", goal=94.0),
-    Row("cifar10_fast", "CIFAR-10 (JPEG copy)", goal=90.76),
+    Row("fashion_best", "Fashion-MNIST", goal=94.0, data="fashion_mnist"),
+    Row("cifar10_fast", "CIFAR-10", goal=90.76, data="cifar10"),
 ]
 STUDIES = {"design_grid": "data", "small_filters": None}
 """Sweeps that are reported whole, and the key to report each value of apart."""
@@ -69,7 +79,8 @@ goal. Time is one seed's training steps.
 SOURCES = """
 The published figures are those of M. Nielsen, *Neural Networks and Deep Learning*, chapter 6;
 LeCun et al., 1998, for LeNet-5; and tuomaso/train_mnist_fast. The goal of `cifar10_fast` is what
-airbench reaches on the same JPEG copy, which cannot be set beside figures for CIFAR-10 itself.
+airbench reaches on a copy of CIFAR-10 in JPEG files, given as `data.path=FOLDER`. Figures for that
+copy cannot be set beside those for CIFAR-10 itself.
 """
 FILTERS = """## `textbook`
 
@@ -79,11 +90,21 @@ The filters that it learns, from `cnnjax report textbook`:
 """
 
 
-def trials_of(store: Store, experiment: str) -> list[Result]:
-    try:
-        return store.trials(store.sweep(None, experiment))
-    except cj.CnnjaxError:
-        return []
+def sweeps_of(store: Store, experiment: str) -> Iterator[list[Result]]:
+    """Each sweep's trials, the latest sweep first."""
+    with contextlib.suppress(cj.CnnjaxError):
+        yield from map(store.trials, store.sweeps(experiment))
+
+
+def trials_for(store: Store, row: Row) -> list[Result]:
+    """Best first, from the latest sweep that trained this row's network on its data."""
+
+    def belongs(trial: Result) -> bool:
+        params = store.client.get_run(str(trial.run_id)).data.params
+        return params["data"] == row.data and row.variant in (None, params["model"])
+
+    found = (list(filter(belongs, ranked(own))) for own in sweeps_of(store, row.experiment))
+    return next(filter(None, found), [])
 
 
 def hardware(store: Store, trial: Result) -> str:
@@ -103,11 +124,7 @@ def ensemble_accuracy(store: Store, trials: list[Result]) -> float:
 
 
 def cells(store: Store, row: Row) -> list[str]:
-    trials = [
-        trial
-        for trial in ranked(trials_of(store, row.experiment))
-        if row.variant is None or trial.settings.get("variant", "").endswith(f"/{row.variant}")
-    ]
+    trials = trials_for(store, row)
     goal = row.goal or row.published
     known = [
         f"`{row.experiment}`",
@@ -137,7 +154,7 @@ def cells(store: Store, row: Row) -> list[str]:
 
 
 def study(store: Store, experiment: str, apart: str | None) -> str:
-    trials, parts = trials_of(store, experiment), [f"## `{experiment}`"]
+    trials, parts = next(sweeps_of(store, experiment), []), [f"## `{experiment}`"]
     if not trials:
         return f"{parts[0]}\n\nUnmeasured."
     for value in dict.fromkeys(trial.settings[apart] if apart else None for trial in trials):

@@ -1,2 +1,2 @@
 # @package _global_
-model: {channels: []}
+model: {name: dense, channels: []}

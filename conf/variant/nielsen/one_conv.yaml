@@ -1,2 +1,2 @@
 # @package _global_
-model: {channels: [20]}
+model: {name: one_conv, channels: [20]}

@@ -1,4 +1,4 @@
 # @package _global_
-model: {channels: [20, 40], activation: relu}
+model: {name: shifts, channels: [20, 40], activation: relu}
 optimizer: {lr: 0.03, weight_decay: 0.000004}
 augment: {neighbours: true}

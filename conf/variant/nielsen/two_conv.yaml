@@ -1,2 +1,2 @@
 # @package _global_
-model: {channels: [20, 40]}
+model: {name: two_conv, channels: [20, 40]}
