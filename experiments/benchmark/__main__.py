@@ -15,6 +15,7 @@ PARTS = {
     "halving": (training.halving, "mnist"),
     "record": (training.record, "mnist"),
     "memory": (training.memory, None),
+    "report": (training.report, None),
     "startup": (training.startup, None),
     "commands": (commands.commands, None),
     "loading": (data.loading, "images"),

@@ -162,6 +162,15 @@ def memory(options: Namespace) -> None:
         )
 
 
+def report(options: Namespace) -> None:
+    grid = ["optimizer.lr=0.001,0.002,0.003,0.004,0.005", "model.pool=max,avg", "seed=range(50)"]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        cnnjax("train", "-m", *grid, "model.stride=2", "train.epochs=2", folder=folder)
+        sides = {"cnnjax": lambda: cnnjax("report", folder=folder).seconds}
+        compare("a report on 500 runs", sides, options.rounds)
+
+
 def startup(options: Namespace) -> None:
     for command in "--help", "summary", "gradcheck", "train":
         side = functools.partial(lambda word: cnnjax(word).seconds, command)
