@@ -8,6 +8,7 @@ import itertools
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from cnnjax.geometry import Pair, Span, Spans
@@ -44,18 +45,22 @@ def _send_back(parts: list[Array], span: Span) -> Array:
     return hold(sum(rest, first))
 
 
+def take_rows(matrix: Array, rows: np.ndarray) -> Array:
+    by_row, size = lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, matrix.shape[1])
+    starts = rows.astype(np.int32).reshape(-1, 1)
+    return hold(lax.gather(hold(matrix), starts, by_row, size, mode="promise_in_bounds"))
+
+
 def _expand(x: Array, span: Span, inner: int) -> Array:
     """Stack the taps of the axis that has `inner` elements after it."""
     x = x.reshape(-1, span.length, inner)
     if span.stride == 1:
         return hold(jnp.stack(_taps(x, span)))
-    # A loop is as fast as a stack here, and stays so with the code generator that compiles sooner.
-    padded, extent = pad_axis(x, 1, span.before, span.after), span.reach - span.size + 1
-
-    def tap(start: Array) -> Array:
-        return lax.dynamic_slice_in_dim(padded, start, extent, 1)[:, :: span.stride]
-
-    return lax.map(tap, jnp.arange(span.size))
+    # One gather of whole rows compiles sooner than a stack or a loop, and writes only once.
+    padded = pad_axis(x, 1, span.before, span.after)
+    tap, outer, output = np.ogrid[: span.size, : len(x), : span.outputs]
+    rows = tap + outer * padded.shape[1] + output * span.stride
+    return take_rows(padded.reshape(-1, inner), rows)
 
 
 def _contract(x: Array, span: Span, inner: int) -> Array:

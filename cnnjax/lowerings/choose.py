@@ -16,7 +16,7 @@ from cnnjax.layers.linear import Bias, Core, Product
 from cnnjax.lowerings.batch_last import Columns, Flattened, Strips, Tiles
 from cnnjax.lowerings.channels_last import BandedConv, PatchConv
 from cnnjax.lowerings.pooling import CpuPool, SlicedPool
-from cnnjax.lowerings.steps import Regrid, Step, SwapLayout
+from cnnjax.lowerings.steps import Regrid, Step, SwapImages, SwapLayout
 from cnnjax.lowerings.winograd import Winograd
 
 LOWERINGS = ("auto", "lax", "cpu", "gpu")
@@ -169,6 +169,8 @@ def _with_layout_swaps(steps: list[Step]) -> tuple[Step, ...]:
     result: list[Step] = []
     batch_last = False
     for step in steps:
-        result += [step] if step.batch_last == batch_last else [swap, step]
+        if step.batch_last != batch_last:
+            result.append(swap if result else Step("", SwapImages(), own_rule=True))
+        result.append(step)
         batch_last = step.batch_last
     return (*result, swap) if batch_last else tuple(result)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
 from cnnjax.geometry import Shape
 from cnnjax.layers.base import Layer, Mode, Weights
+from cnnjax.lowerings.batch_last import hold, take_rows
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,28 @@ class SwapLayout(Layer):
     """(N, H, W, C) to (C, H, W, N), or back."""
 
     def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
-        return lax.optimization_barrier(jnp.swapaxes(x, 0, -1))
+        return hold(jnp.swapaxes(x, 0, -1))
 
     def backward(
         self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
     ) -> tuple[Weights, Array]:
-        return {}, self.forward(weights, delta, mode)
+        return {}, SwapLayout().forward(weights, delta, mode)
+
+
+@dataclass(frozen=True)
+class SwapImages(SwapLayout):
+    """Images whose size is a multiple of 1 KB all fall on a few sets of a CPU's cache.
+
+    Spacing them out first is several times faster, once there are more than the sets can hold.
+    """
+
+    def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
+        count, height, width, channels = x.shape
+        if count < 32 or height * width * channels * x.dtype.itemsize % 1024:
+            return super().forward(weights, x, mode)
+        spaced = hold(jnp.pad(hold(x).reshape(count, -1), ((0, 0), (0, 16))))
+        channel, pixel = np.ogrid[:channels, : height * width]
+        return take_rows(spaced.T, pixel * channels + channel).reshape(-1, height, width, count)
 
 
 @dataclass(frozen=True)
@@ -64,4 +82,4 @@ class Regrid(Layer):
     def backward(
         self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
     ) -> tuple[Weights, Array]:
-        return {}, lax.optimization_barrier(delta).reshape(x.shape)
+        return {}, hold(delta).reshape(x.shape)

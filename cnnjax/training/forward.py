@@ -46,6 +46,8 @@ class Forward:
         return Cost(self.network, self.lowering, self.steps)
 
     def inputs(self, images: Array, scaling: Scaling) -> Array:
+        if self.lowering == "cpu":  # fused with the gather that picked them, this loses its vectors
+            images = lax.optimization_barrier(images)
         x = (images.astype(jnp.float32) - scaling.mean) * (1 / scaling.std)
         return x.astype(jnp.bfloat16 if self.precision == "bf16" else jnp.float32)
 

@@ -9,6 +9,7 @@ import scipy.signal
 
 import cnnjax as cj
 from cnnjax.layers.linear import Product
+from cnnjax.lowerings.steps import SwapImages
 from cnnjax.network import initial_params, trace
 from cnnjax.training.runtime import compiler_options
 from tests.helpers import assert_close
@@ -185,3 +186,10 @@ def test_winograds_rounding_is_close_to_that_of_a_plain_convolution(dtype, toler
     assert got.dtype == dtype
     want = cj.apply(net, params, images)
     assert np.std(np.float64(got) - want) < tolerance * np.std(want)
+
+
+@pytest.mark.parametrize("shape", [(32, 16, 32, 3), (33, 8, 32, 1), (32, 5, 7, 2)])
+def test_images_are_swapped_exactly_whether_or_not_they_are_spaced_out(shape):
+    images = np.random.default_rng(0).standard_normal(shape, "f4")
+    swapped = jax.jit(lambda x: SwapImages().forward({}, x, cj.Mode()))(images)
+    np.testing.assert_array_equal(swapped, images.swapaxes(0, 3))
