@@ -29,23 +29,25 @@ class Method:
     nesterov: bool
     has_momentum: bool
     has_decay: bool
+    has_rise: bool
 
     @classmethod
     def of(cls, config: OptimizerConfig) -> "Method":
-        flags = config.nesterov, config.momentum > 0, config.weight_decay > 0
+        flags = config.nesterov, config.momentum > 0, config.weight_decay > 0, rise(config) > 0
         return cls(config.name, config.schedule, *flags)
 
     def rate(self, progress: Any, rise: Any) -> Any:
         """The share of the learning rate in force when this share of the steps is done."""
-        rising = progress / jnp.maximum(rise, 1 / TICKS)
-        ticks = TICKS * jnp.where(progress < rise, rising, 1 + (progress - rise) / (1 - rise))
-        if self.schedule == "one_cycle":
-            return optax.cosine_onecycle_schedule(2 * TICKS, 1.0, 0.5)(ticks)
         falling = {
-            "constant": optax.constant_schedule(1.0),
             "cosine": optax.cosine_decay_schedule(1.0, TICKS),
             "linear": optax.linear_schedule(1.0, 0.0, TICKS),
-        }[self.schedule]
+        }.get(self.schedule, optax.constant_schedule(1.0))
+        if not self.has_rise:
+            return falling(TICKS * progress)
+        after = 1 + (progress - rise) / (1 - rise)
+        ticks = TICKS * jnp.where(progress < rise, progress / rise, after)
+        if self.schedule == "one_cycle":
+            return optax.cosine_onecycle_schedule(2 * TICKS, 1.0, 0.5)(ticks)
         return optax.join_schedules([optax.linear_schedule(0, 1, TICKS), falling], [TICKS])(ticks)
 
     def build(

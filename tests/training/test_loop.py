@@ -218,14 +218,14 @@ def test_test_labels_decide_nothing():
     ],
 )
 def test_schedules(schedule, warmup, rates):
-    method = Method("sgd", schedule, False, False, False)
+    method = Method("sgd", schedule, False, False, False, warmup > 0)
     got = [float(method.rate(at, warmup)) for at in (0.0, 0.25, 1.0)]
     assert got == pytest.approx(rates, abs=1e-4)
 
 
 def test_trials_that_differ_only_in_rates_share_a_recipe_and_keep_their_own_rates():
     common = {"lr": 0.01, "weight_decay": 0.1, "dropout": 0.1, "warmup": 0.1, "rotate": 9}
-    changes = [{}, {"dropout": 0.4}, {"warmup": 0}, {"rotate": 0, "zoom": 0.2}, {"lr": 0.02}]
+    changes = [{}, {"dropout": 0.4}, {"warmup": 0.3}, {"rotate": 0, "zoom": 0.2}, {"lr": 0.02}]
     together = [learner(**common | change) for change in changes]
     assert len({own.recipe for own in together}) == 1
     run(*together)
