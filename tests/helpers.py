@@ -49,14 +49,14 @@ def assert_close(got, want, tolerance=1e-5):
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=False)
 
 
-def start(*arguments, cwd=None, env=None):
+def start(*arguments, env=None, **options):
     return subprocess.Popen(
         [sys.executable, "-m", "cnnjax", *map(str, arguments)],
-        cwd=cwd,
         env=os.environ | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        **options,
     )
 
 

@@ -3,9 +3,11 @@
 import itertools
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -87,19 +89,41 @@ def test_a_signal_during_an_import_ends_the_command_cleanly():
     assert cnnjax("summary", "model.imports=fragile", status=143) == "Stopped.\n"
 
 
+def wait_for_writes(process, count):
+    """Until the store has changed this many times, or has fallen quiet."""
+    store, stamps, quiet = Path("mlflow.db"), set(), time.monotonic() + 60
+    while len(stamps) <= count and time.monotonic() < quiet and process.poll() is None:
+        if store.exists() and (stamp := store.stat().st_mtime_ns) not in stamps:
+            quiet = time.monotonic() + 5
+            stamps.add(stamp)
+        time.sleep(0.001)
+
+
+def statuses_left():
+    """From a copy, so that cnnjax itself meets any write that was cut off."""
+    with tempfile.TemporaryDirectory() as copy:
+        files = [shutil.copy(file, copy) for file in Path().glob("mlflow.db*")]
+        return set(Runs(folder=copy).statuses() if files else [])
+
+
 @pytest.mark.slow
 def test_kills_at_random_moments(undisturbed):
-    rng, statuses = random.Random(0), []
-    for _ in range(KILLS):
-        process = start(*SWEEP)
-        if rng.random() < 0.3:
-            time.sleep(rng.uniform(0.3, 2))  # while it starts, or creates the store
+    """While it starts or makes the store, between epochs, and in the midst of MLflow's writes."""
+    rng, killed, seen = random.Random(0), 0, set()
+    for number in range(KILLS):
+        process = start(*SWEEP, pipesize=4096)  # once it is full, MLflow catches up with training
+        if number % 5 == 0:
+            time.sleep(rng.uniform(0.3, 4))
         else:
-            read_until(process, "train_loss", rng.randint(1, 12))
-            time.sleep(rng.uniform(0, 0.03))
-        stop(process, signal.SIGKILL)
-        statuses.append(process.returncode)
-    assert statuses.count(-signal.SIGKILL) > KILLS / 2  # a fast machine may outrun a late one
+            read_until(process, "train_loss", rng.randint(1, 70))
+        if number % 5 in (1, 3, 4):
+            wait_for_writes(process, rng.randint(1, 70))
+        if process.poll() is None:  # a fast machine may outrun a late kill
+            stop(process, signal.SIGKILL)
+            killed += 1
+            seen |= statuses_left()
+    assert killed > KILLS / 2
+    assert "RUNNING" in seen
     cnnjax(*SWEEP)
     assert_same_runs(Runs(), undisturbed)
 
