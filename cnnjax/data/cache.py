@@ -17,8 +17,8 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.files import cache_folder, digest, replacing
 from cnnjax.geometry import Shape
 
-DECODING_VERSION = 2
-"""Raise this when the same files would decode to different pixels or labels."""
+DECODING_VERSION = 1
+"""Raise this when IDX files or arrays would decode differently. It makes users download again."""
 
 
 @dataclass(frozen=True)

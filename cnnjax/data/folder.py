@@ -21,6 +21,8 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.geometry import Shape
 
 log = logging.getLogger(__name__)
+PICTURES_VERSION = 2
+"""Raise this when the same image files would decode to different pixels or labels."""
 
 
 def _classes(folder: Path) -> dict[str, list[str]]:
@@ -37,19 +39,26 @@ def _split_in(name: str) -> str:
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
 
 
+def _has_folders(folder: Path) -> bool:
+    return any(entry.is_dir() for entry in visible(folder))
+
+
 def _split_folders(root: Path) -> dict[str, Path]:
     folders = [Path(entry.path) for entry in visible(root) if entry.is_dir()]
-    loosely = {folder: _split_in(folder.name) for folder in folders}
-    several = len(set(loosely.values()) - {""}) > 1
-    named = {
+    named = {f: SPLIT_NAMES[f.name.lower()] for f in folders if f.name.lower() in SPLIT_NAMES}
+    loosely = {
         folder: split
-        for folder, split in loosely.items()
-        if split and (several or folder.name.lower() in SPLIT_NAMES)
+        for folder in folders
+        if (split := _split_in(folder.name)) and (folder in named or find_pictures(folder))
     }
-    # A folder called "train" that holds pictures of trains is a class.
-    if not any(entry.is_dir() for folder in named for entry in visible(folder)):
-        if several and not any(find_pictures(f) for f in folders if f not in named):
+    if len(set(loosely.values())) > 1:
+        alone = not any(find_pictures(folder) for folder in folders if folder not in loosely)
+        if alone and not any(map(_has_folders, loosely)):
             raise CnnjaxError(f"the split folders in {root} need a folder for each class in them")
+        if alone or all(map(_has_folders, loosely)):
+            named = loosely
+    # A folder called "train" that holds pictures of trains is a class.
+    if not any(map(_has_folders, named)):
         return {"train": root}
     splits = {split: folder for folder, split in named.items()}
     if others := [f.name for f in folders if f not in splits.values() and find_pictures(f)]:
@@ -80,7 +89,7 @@ def load_folder(root: Path, shape: Shape | None) -> Collection:
         guess = guess_shape(files)
         return supply(guess, expect_grey=guess[2] == 1)
 
-    entry = ["folder", str(root)], shape, file_stamp(files)
+    entry = ["folder", str(root)], shape, f"{PICTURES_VERSION} {file_stamp(files)}"
     try:
         return cached_at(*entry, lambda: supply(shape) if shape else guessed())
     except FoundColour:

@@ -79,7 +79,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
 def _scale_colour_key(image: Image.Image) -> None:
     """Pillow brings these PNGs' pixels to eight bits, but not their transparent colour."""
     if image.format == "PNG" and (key := image.info.get("transparency")) is not None:
-        stored = cast(ImageFile.ImageFile, image).tile[0].args
+        stored = next((part.args for part in cast(ImageFile.ImageFile, image).tile), None)
         if stored == "RGB;16B":
             image.info["transparency"] = tuple(value >> 8 for value in key)
         elif stored in ("L;2", "L;4"):

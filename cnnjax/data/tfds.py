@@ -123,7 +123,7 @@ def _open_splits(name: str, data_dir: Path) -> tuple[str, tuple[str, ...], dict,
             _check_reachable(url)
         options = tfds.download.DownloadConfig(try_download_gcs=False)
         builder.download_and_prepare(download_config=options, file_format="array_record")
-    if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
+    if builder.info.file_format not in tfds.core.FileFormat.with_random_access():
         raise CnnjaxError(
             f"{builder.data_dir} is not in TFDS's array_record format: leave out data.path, "
             f"or prepare a copy with `tfds build {name} --file_format=array_record`"

@@ -145,3 +145,15 @@ def test_split_folders_never_become_classes(beside):
     make("single_prediction/1.png")
     with pytest.raises(CnnjaxError, match="has split folders, but also single_prediction"):
         load()
+
+
+def test_other_folders_may_speak_of_a_split():
+    make("train/cat/1.png", "train/dog/1.png", "test/cat/1.png")
+    for name in "test_results", "train_logs", "notes":
+        Path("data", name).mkdir()
+    assert load().counts == {"train": 2, "test": 1}
+
+
+def test_classes_may_speak_of_a_split():
+    make("train_station/day/1.png", "test_track/1.png", "airport/1.png")
+    assert load().classes == ("airport", "test_track", "train_station")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
+from cnnjax import CnnjaxError
 from cnnjax.data import as_images
 from cnnjax.data.decoding import guess_shape
 
@@ -82,7 +83,10 @@ def test_a_transparent_colour_shows_white_at_every_depth(bits, colour_type, row,
         b"IDAT" + zlib.compress(bytes.fromhex("00" + row)),
         b"IEND",
     ]
-    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    framed = [struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks]
+    Path("empty.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed[:2] + framed[3:]))
+    with pytest.raises(CnnjaxError, match=r"empty\.png"):
+        as_images("empty.png", (1, 4, 1))
     Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
     assert as_images("a.png", (1, 4, 1)).ravel().tolist() == [0, 255, 255, 0]
 
