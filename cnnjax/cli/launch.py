@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, ValueType
 from hydra.core.utils import JobReturn, configure_log, run_job, setup_globals
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -55,7 +55,9 @@ def _settings(overrides: Sequence[str], swept: Iterable[str]) -> dict[str, str]:
 
 def _whole(hydra_config: DictConfig, fresh: bool) -> Whole:
     swept, grid = _swept(hydra_config), []
-    if _is_grid(hydra_config):
+    # A job in another process has no config loader to expand a glob with.
+    globs = any(own.value_type is ValueType.GLOB_CHOICE_SWEEP for own in swept.values())
+    if _is_grid(hydra_config) and not globs:
         lines = [[f"{key}={v}" for v in own.sweep_string_iterator()] for key, own in swept.items()]
         grid = [_settings(job, swept) for job in itertools.product(*lines)]
     return Whole(Command.current().identity(fresh), grid)

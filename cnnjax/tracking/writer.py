@@ -125,6 +125,8 @@ class Writer:
         return member | joined | {PARENT: self.sweep_id, RUN_NAME: name, records.NAME: name}
 
     def _size(self, sweep_id: str) -> int:
+        if not self.store.search([self.experiment], f"run_id = '{sweep_id}'"):  # it was deleted
+            return 0
         return len(self.store.search([self.experiment], f"tags.`{records.MEMBER}{sweep_id}` != ''"))
 
     def _join(self, run: Run, result: Result) -> None:

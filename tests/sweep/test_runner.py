@@ -79,6 +79,9 @@ def test_a_smaller_sweep_lists_a_run_without_taking_it_from_a_larger_one():
     assert cj.results()["run_id"].tolist() == [first["pool=max"].run_id]
     sweep({"seed": [0, 1, 2]})
     assert sorted(Runs().named) == ["pool=l2", "seed=0", "seed=1", "seed=2"]
+    runs.client.delete_run(Runs().named["seed=0"].data.tags["mlflow.parentRunId"])
+    sweep({})
+    assert "one_conv" in Runs().named
 
 
 def test_a_run_is_reused_only_if_config_data_and_code_are_the_same(monkeypatch):

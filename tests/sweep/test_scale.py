@@ -84,6 +84,11 @@ def test_with_another_launcher_a_report_shows_the_runs_of_the_last_command():
     assert shown[0] == shown[2] != shown[1]
 
 
+def test_a_glob_is_swept_by_another_launcher():
+    cnnjax(*TRAIN, "-m", "optimizer=glob(ada*)", "hydra/launcher=basic")
+    assert sorted(Runs().named) == ["optimizer=adam", "optimizer=adamw"]
+
+
 def test_a_search_goes_on_past_an_impossible_point_but_fails_if_it_has_no_other():
     search = [*TRAIN, "-m", "hydra/sweeper=optuna", "hydra.sweeper.direction=maximize"]
     search += ["hydra.sweeper.n_trials=6", "hydra.sweeper.sampler.seed=1", "hydra.sweep.dir=search"]
