@@ -59,7 +59,7 @@ class Dataset:
 
     @property
     def fingerprint(self) -> str:
-        return digest({key: self.origin[key] for key in ("content", "split")})
+        return digest({key: value for key, value in self.origin.items() if key != "place"})
 
     @property
     def shape(self) -> Shape:
