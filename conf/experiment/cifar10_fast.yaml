@@ -1,5 +1,5 @@
 # @package _global_
-# airbench's ingredients. It wants a GPU.
+# airbench's ingredients. It wants a GPU; on a CPU, add seed=0 train.precision=float32.
 defaults:
   - override /data: cifar10
   - override /model: airbench
