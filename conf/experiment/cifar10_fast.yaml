@@ -6,7 +6,7 @@ defaults:
   - override /optimizer: muon
 
 data: {val_fraction: 0.01}
-optimizer: {lr: 0.2, rest_lr: 0.01, momentum: 0.6, weight_decay: 0.3, schedule: linear}
+optimizer: {lr: 0.2, rest_lr: 0.01, momentum: 0.6, weight_decay: 0.15, schedule: linear}
 augment: {shift: 2, fill: reflect, flip: alternate, test_flip: true, test_shift: true}
 train: {epochs: 8, batch_size: 2000, precision: bf16, label_smoothing: 0.2}
 tracking: {experiment: cifar10_fast, name: cifar10_fast}
