@@ -89,14 +89,9 @@ def _apply_to_every_layer(model: ModelConfig, layers: list[Description]) -> None
     if isinstance(model.pool, list):
         _set_each("model.pool", pools, "kind", model.pool)
     # Stand-ins, so that a bad value is refused even where the network has no layer to take it.
-    absent: list[Description] = []
-    for layers_of_type, stand_in in (
-        (convs, {"type": "conv", "filters": 1}),
-        (pools, {"type": "pool"}),
-    ):
-        if not layers_of_type:
-            layers_of_type.append(stand_in)
-            absent.append(stand_in)
+    conv_stand_in: Description = {"type": "conv", "filters": 1}
+    pool_stand_in: Description = {"type": "pool"}
+    convs, pools = convs or [conv_stand_in], pools or [pool_stand_in]
     for targets, field, value in [
         (convs, "window", model.window),
         (convs, "stride", model.stride),
@@ -113,9 +108,9 @@ def _apply_to_every_layer(model: ModelConfig, layers: list[Description]) -> None
     ]:
         for layer in targets if value is not None else ():
             layer[field] = value
-    for stand_in in absent:
-        if stand_in.get("kind") != "none":
-            build_layer(stand_in)
+    build_layer(conv_stand_in)
+    if pool_stand_in.get("kind") != "none":
+        build_layer(pool_stand_in)
 
 
 def _of_type(layers: list[Description], *types: str) -> list[Description]:

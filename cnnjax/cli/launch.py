@@ -53,8 +53,8 @@ def _settings(overrides: Sequence[str], swept: Iterable[str]) -> dict[str, str]:
     return {key: label(values[key]) for key in swept if key in values}
 
 
-def _whole(hydra_config: DictConfig, fresh: bool) -> Whole:
-    swept, grid = _swept(hydra_config), []
+def _whole(hydra_config: DictConfig, swept: dict[str, Override], fresh: bool) -> Whole:
+    grid = []
     # A job in another process has no config loader to expand a glob with.
     globs = any(own.value_type is ValueType.GLOB_CHOICE_SWEEP for own in swept.values())
     if _is_grid(hydra_config) and not globs:
@@ -84,7 +84,8 @@ def run_one_job(config: DictConfig) -> float:
     hydra_config = cast(DictConfig, HydraConfig.get())
     root, swept, part_of = Path(hydra_config.runtime.cwd), {}, None
     if hydra_config.mode == RunMode.MULTIRUN:
-        swept, part_of = _swept(hydra_config), _whole(hydra_config, config.fresh)
+        swept = _swept(hydra_config)
+        part_of = _whole(hydra_config, swept, config.fresh)
         if hydra_config.launcher["_target_"].endswith((".JoblibLauncher", ".LocalLauncher")):
             runtime.prepare(cpu_devices=1)  # the launcher already has a process for each core
             die_with(Command.current().pid)
@@ -125,7 +126,7 @@ class Batches:
             HydraConfig.instance().cfg = cast(Any, config)  # for ${hydra:...} in the job's values
             requests.append(Request(plain(config), _settings(overrides, swept)))
         whole = is_grid and not master.sweeper.max_batch_size
-        part_of = None if whole else _whole(master, self.config.fresh)
+        part_of = None if whole else _whole(master, swept, self.config.fresh)
         sweep = Sweep(requests, root, part_of)
         self.any_possible |= bool(sweep.trials)
         is_last = whole or first_number + len(jobs) == master.sweeper.get("n_trials")
