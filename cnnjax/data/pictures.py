@@ -77,13 +77,11 @@ def _eight_bits(image: Image.Image) -> Image.Image:
 
 
 def _scale_colour_key(image: Image.Image) -> None:
-    """Pillow brings these PNGs' pixels to eight bits, but not their transparent colour."""
+    """Pillow brings a 16-bit colour PNG's pixels to eight bits, but not its transparent colour."""
     if image.format == "PNG" and (key := image.info.get("transparency")) is not None:
-        stored = next((part.args for part in cast(ImageFile.ImageFile, image).tile), None)
-        if stored == "RGB;16B":
+        tiles = cast(ImageFile.ImageFile, image).tile
+        if any(tile.args == "RGB;16B" for tile in tiles):
             image.info["transparency"] = tuple(value >> 8 for value in key)
-        elif stored in ("L;2", "L;4"):
-            image.info["transparency"] = key * (85 if stored == "L;2" else 17)
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
