@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from cnnjax.errors import CnnjaxError
     from cnnjax.geometry import Window
     from cnnjax.gradcheck import check_gradients
+    from cnnjax.inference.model import Ensemble, Model
     from cnnjax.layers import Activation, BatchNorm, Conv, Dense, Dropout, Layer, Local, Mode, Pool
     from cnnjax.losses import LOSSES
     from cnnjax.network import Network, apply, delta_vjp, init, update_statistics
     from cnnjax.summary import summarize
-    from cnnjax.training.model import Ensemble, Model
 
 _NAMES = {
     "api.models": "evaluate export load",
@@ -34,7 +34,7 @@ _NAMES = {
     "losses": "LOSSES",
     "network": "Network apply delta_vjp init update_statistics",
     "summary": "summarize",
-    "training.model": "Ensemble Model",
+    "inference.model": "Ensemble Model",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -12,13 +12,13 @@ import numpy as np
 from jax import Array
 from tabulate import tabulate
 
+from cnnjax.custom_layers import BATCH, examine, short_errors
+from cnnjax.execution.runtime import compiler_options
 from cnnjax.geometry import Shape
 from cnnjax.layers.base import Layer, Mode, Weights
 from cnnjax.losses import LOSSES, Loss
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params, apply, delta_vjp, initial_params, trace, trained
-from cnnjax.own_layers import BATCH, examine, short_errors
-from cnnjax.training.runtime import compiler_options
 
 TOLERANCE = 1e-9
 INPUT = "the input's δ"

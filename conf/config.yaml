@@ -1,4 +1,4 @@
-# Every key and its default is declared in cnnjax/config.py, and arrives here as `base`.
+# Every key and its default is declared in cnnjax/config/, and arrives here as `base`.
 defaults:
   - base
   - data: mnist5k

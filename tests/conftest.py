@@ -6,8 +6,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from cnnjax.execution import runtime
 from cnnjax.tracking import configure_mlflow
-from cnnjax.training import runtime
 
 configure_mlflow()
 os.environ.pop("MLFLOW_TRACKING_URI", None)

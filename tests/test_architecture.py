@@ -4,7 +4,8 @@ import pytest
 
 import cnnjax as cj
 from cnnjax.architecture import build_network
-from cnnjax.config import compose, validate
+from cnnjax.config import validate
+from cnnjax.config.presets import compose
 
 
 def network(shape=(28, 28, 1), **settings):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cnnjax.config import presets
+from cnnjax.config.presets import presets
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.store import reading
 from experiments import results

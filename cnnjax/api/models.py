@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from cnnjax.api.settings import data_setting, loader
 from cnnjax.data.standard import DIGITS
 from cnnjax.errors import CnnjaxError
+from cnnjax.execution import runtime
+from cnnjax.inference import evaluation
+from cnnjax.inference.model import Classifier, Ensemble, Model
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import Reference, is_file, load_model
-from cnnjax.training import evaluation, runtime
-from cnnjax.training.model import Classifier, Ensemble, Model
 
 if TYPE_CHECKING:
     from cnnjax.api.training import Run

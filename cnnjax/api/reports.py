@@ -45,9 +45,9 @@ def write_report(
     """
     with quick_imports():
         from cnnjax.api.settings import data_setting, loader
+        from cnnjax.execution import runtime
         from cnnjax.report.page import report_run, report_sweep
         from cnnjax.report.portrait import Focus
-        from cnnjax.training import runtime
 
     def named_data(own: dict | None) -> "Loader":
         if data is not None:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnjax.architecture import build_network
-from cnnjax.config import Config, compose, validate
+from cnnjax.config import Config, validate
+from cnnjax.config.presets import compose
 from cnnjax.data import Loader, load_collection
 from cnnjax.data.standard import declared_shape
 from cnnjax.network import Network

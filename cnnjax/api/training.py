@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from cnnjax.api.settings import config_tree, data_setting
-from cnnjax.config import full_key
+from cnnjax.config.presets import full_key
 from cnnjax.errors import CnnjaxError
+from cnnjax.inference.model import Model
 from cnnjax.network import Network
 from cnnjax.sweep.runner import Sweep
 from cnnjax.sweep.trials import Request, Trial, describe_faults
 from cnnjax.tracking.models import load_model
 from cnnjax.tracking.records import Outcome, Result, label, ranked
-from cnnjax.training.model import Model
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,11 @@ from cnnjax.cli.console import log_to_console, print_outcome
 from cnnjax.cli.jobs import JobConfigs
 from cnnjax.cli.overrides import Refusal, plain
 from cnnjax.errors import CnnjaxError
+from cnnjax.execution import runtime
 from cnnjax.processes import die_with
 from cnnjax.sweep.runner import Sweep, Whole
 from cnnjax.sweep.trials import Request, describe_faults
 from cnnjax.tracking.records import CURVES, Outcome, Result, label
-from cnnjax.training import runtime
 
 job_log = logging.getLogger("train")
 """Hydra sends this to the job's own log file."""

@@ -14,7 +14,8 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from cnnjax.config import DEFAULTS, GROUPS, KEYS, LAYER_KEYS, Config, is_yaml, read_preset, validate
+from cnnjax.config import DEFAULTS, GROUPS, KEYS, LAYER_KEYS, Config, validate
+from cnnjax.config.presets import is_yaml, read_preset
 from cnnjax.errors import CnnjaxError, unknown
 from cnnjax.files import CONF
 from cnnjax.tracking.location import redact

@@ -37,8 +37,8 @@ def parse_with_store(
     store, rest = take_store(arguments)
     options = parser.parse_intermixed_args(rest)
 
-    from cnnjax.own_layers import import_layers
-    from cnnjax.training import runtime
+    from cnnjax.custom_layers import import_layers
+    from cnnjax.execution import runtime
 
     runtime.prepare()  # a user's module may start JAX
     import_layers(options.imports or ())

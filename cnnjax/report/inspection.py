@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cnnjax.execution.runtime import compiler_options
+from cnnjax.inference.model import Model
 from cnnjax.layers import Mode
 from cnnjax.losses import LOSSES
 from cnnjax.network import Network, apply, trace
 from cnnjax.summary import LayerSummary, summarize
-from cnnjax.training.model import Model
-from cnnjax.training.runtime import compiler_options
 
 SEARCH_MULTIPLY_ADDS, MOST_SEARCHED = 1e10, 1024
 

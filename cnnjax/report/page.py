@@ -10,6 +10,7 @@ import numpy as np
 
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import write_atomically
+from cnnjax.inference.model import Model
 from cnnjax.report import sweep_plots
 from cnnjax.report.drawing import Picture, styled
 from cnnjax.report.findings import Findings
@@ -19,7 +20,6 @@ from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import is_file, load_model
 from cnnjax.tracking.records import WEIGHTS, Outcome, parameters, ranked
 from cnnjax.tracking.store import STORE_ERRORS, Store, reading
-from cnnjax.training.model import Model
 
 MOST_CURVES = 60
 MAIN_KEYS = (

@@ -9,12 +9,12 @@ import numpy as np
 from cnnjax.config import DataConfig
 from cnnjax.data import Collection, Loader, as_images, load_collection
 from cnnjax.errors import CnnjaxError, check_choice
+from cnnjax.inference.evaluation import evaluate
+from cnnjax.inference.model import Model
 from cnnjax.layers.conv import Filters
 from cnnjax.report import inspection, run_plots
 from cnnjax.report.drawing import Picture
 from cnnjax.summary import summarize
-from cnnjax.training.evaluation import evaluate
-from cnnjax.training.model import Model
 
 PATCH_FILTERS, PATCHES = 8, 10
 

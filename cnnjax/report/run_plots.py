@@ -9,11 +9,11 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from cnnjax.geometry import Shape, dimensions
+from cnnjax.inference.evaluation import Evaluation
+from cnnjax.inference.model import Model
 from cnnjax.report.drawing import Picture, canvas, clipped, label_ticks, mosaic, show
 from cnnjax.report.inspection import Signals, field_box
 from cnnjax.summary import Summary
-from cnnjax.training.evaluation import Evaluation
-from cnnjax.training.model import Model
 
 PER_ROW, MOST_FILTERS, MAPS, MISTAKES = 9, 128, 6, 18
 COLOURS = {"conv": "#7aa6d6", "local": "#9b8fd0", "pool": "#8fc79a", "dense": "#e8a87c"}

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jaxlib import xla_client
 
-from cnnjax.training.runtime import compiler_options, cpu_count
+from cnnjax.execution.runtime import compiler_options, cpu_count
 
 
 def own_cores() -> list[int]:

@@ -16,6 +16,7 @@ import jax
 from cnnjax.config import Config
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import digest
+from cnnjax.inference.model import Model
 from cnnjax.sweep.hosts import Claim
 from cnnjax.sweep.trials import Trial, code_hash
 from cnnjax.sweep.workspace import Halt, Workspace
@@ -24,7 +25,6 @@ from cnnjax.tracking.records import Outcome, Result, SweepPlan, Update
 from cnnjax.tracking.shortcuts import maybe_stored
 from cnnjax.tracking.tracker import Tracker
 from cnnjax.training.learner import Learner
-from cnnjax.training.model import Model
 
 if TYPE_CHECKING:
     from cnnjax.tracking.writer import Writer

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 import jax
 
+from cnnjax.execution.devices import Devices
+from cnnjax.execution.runtime import memory_bytes
 from cnnjax.sweep.cores import device_on, own_cores
 from cnnjax.sweep.trials import Trial
-from cnnjax.training.devices import Devices
-from cnnjax.training.runtime import memory_bytes
 
 MOST_RECIPES, MOST_TRIALS = 24, 96
 """In one program; its compile time grows with the first."""

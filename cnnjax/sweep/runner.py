@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from cnnjax.config import validate
 from cnnjax.errors import CnnjaxError
+from cnnjax.execution import runtime
 from cnnjax.files import digest
 from cnnjax.sweep import halving, hosts
 from cnnjax.sweep.cores import pin_thread
@@ -32,7 +33,6 @@ from cnnjax.sweep.worker import Worker
 from cnnjax.sweep.workspace import Halt
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import Outcome, Result, SweepPlan, name_of, short_keys
-from cnnjax.training import runtime
 
 log = logging.getLogger(__name__)
 BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"

@@ -12,16 +12,16 @@ import jax
 
 from cnnjax.architecture import build_network, check_classifier
 from cnnjax.config import Config, DataConfig, validate
+from cnnjax.custom_layers import custom_layers, examine
 from cnnjax.data import Dataset, load_collection, split
 from cnnjax.errors import CnnjaxError
+from cnnjax.execution.runtime import memory_bytes
 from cnnjax.files import PACKAGE, absolute, digest
 from cnnjax.gradcheck import rule_is_wrong
 from cnnjax.network import Network
-from cnnjax.own_layers import examine, own_layers
 from cnnjax.tracking.location import redact
 from cnnjax.tracking.records import Outcome, Result, name_of
 from cnnjax.training.learner import epoch_shape, make_recipe
-from cnnjax.training.runtime import memory_bytes
 from cnnjax.training.step import Recipe
 
 WHOLE_SWEEP = {"tracking", "halving", "hosts", "fresh"}
@@ -167,7 +167,7 @@ def doubts(trials: list[Trial]) -> list[str]:
         f"The delta rule of {name} disagrees with jax.grad; `cnnjax gradcheck` says where."
         for trial in trials
         if trial.config.train.gradients == "delta"
-        for name, layer, shape in own_layers(trial.network)
+        for name, layer, shape in custom_layers(trial.network)
         if rule_is_wrong(layer, shape)
     ]
     for key in {key for trial in trials for key in trial.request.settings}:

@@ -9,16 +9,16 @@ from pathlib import Path
 from tqdm import tqdm
 
 from cnnjax.errors import CnnjaxError
+from cnnjax.execution.devices import Devices
+from cnnjax.execution.runtime import out_of_memory
 from cnnjax.summary import summarize
 from cnnjax.sweep.hosts import agree
 from cnnjax.sweep.journal import Journal
 from cnnjax.sweep.trials import Trial
 from cnnjax.sweep.workspace import Halt
 from cnnjax.tracking.records import Outcome, Result
-from cnnjax.training.devices import Devices
 from cnnjax.training.learner import Learner, best_epoch
 from cnnjax.training.loop import Group
-from cnnjax.training.runtime import out_of_memory
 
 log = logging.getLogger(__name__)
 

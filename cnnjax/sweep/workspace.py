@@ -11,8 +11,8 @@ from filelock import FileLock, Timeout
 
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import write_atomically
+from cnnjax.inference import checkpoint
 from cnnjax.tracking.records import WEIGHTS
-from cnnjax.training import checkpoint
 from cnnjax.training.learner import Learner
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ import importlib.util
 import tempfile
 from pathlib import Path
 
+from cnnjax.custom_layers import custom_layers, is_installed
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import PACKAGE
-from cnnjax.own_layers import is_installed, own_layers
+from cnnjax.inference.model import Model
 from cnnjax.tracking import configure_mlflow
 from cnnjax.tracking.records import WEIGHTS
-from cnnjax.training.model import Model
 
 # The folder carries cnnjax's own code, so it needs only what that code imports to predict.
 REQUIREMENTS = (
@@ -30,7 +30,7 @@ def export_model(model: Model, out: Path) -> None:
     configure_mlflow()
     import mlflow.pyfunc
 
-    modules = {type(layer).__module__ for _, layer, _ in own_layers(model.network)}
+    modules = {type(layer).__module__ for _, layer, _ in custom_layers(model.network)}
     code = {PACKAGE} | _users_code(modules)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:

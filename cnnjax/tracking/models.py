@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from cnnjax.errors import CnnjaxError
+from cnnjax.inference.model import Model
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import WEIGHTS
 from cnnjax.tracking.shortcuts import CLOCK_TICK, Shortcuts
-from cnnjax.training.model import Model
 
 Reference = str | os.PathLike[str]
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
+from cnnjax.custom_layers import import_layers
 from cnnjax.errors import CnnjaxError
-from cnnjax.own_layers import import_layers
-from cnnjax.training.model import Model
+from cnnjax.inference.model import Model
 
 FORM = 'send {"inputs": [IMAGE, ...]}, each an array of pixels or an image file in base64'
 

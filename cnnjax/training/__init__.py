@@ -1,1 +1,1 @@
-"""Pure steps, the compiled programs around them, the one training loop, and checkpoints."""
+"""The pure step, the compiled program around it, and the one training loop."""

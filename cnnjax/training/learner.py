@@ -12,12 +12,13 @@ import numpy as np
 
 from cnnjax.config import Config
 from cnnjax.data.dataset import Dataset
+from cnnjax.execution import augment
+from cnnjax.execution.forward import Batch, Forward, Scaling
+from cnnjax.inference import checkpoint
+from cnnjax.inference.model import Model
 from cnnjax.layers import Conv, Dropout
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params, initial_params, trained
-from cnnjax.training import augment, checkpoint
-from cnnjax.training.forward import Batch, Forward, Scaling
-from cnnjax.training.model import Model
 from cnnjax.training.optimizers import Method, rise
 from cnnjax.training.step import Numbers, Recipe, State
 
@@ -164,16 +165,8 @@ class Learner:
 
     def model(self) -> Model:
         """The epoch that validation has chosen so far."""
-        config, data, scaling = self.config, self.data, self.numbers.scaling
-        return Model(
-            self.network,
-            self.best,
-            data.classes,
-            scaling,
-            config.train.loss,
-            config.augment,
-            data.origin,
-        )
+        scaling = self.numbers.scaling
+        return Model.trained_on(self.data, self.network, self.best, scaling, self.config)
 
     def snapshot(self) -> bytes:
         """The best model so far, and beside it everything that training needs to carry on."""

@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from cnnjax.training.devices import BY_STEP_AND_EXAMPLE, Devices, put, spread
-from cnnjax.training.feed import Feed
+from cnnjax.execution.devices import BY_STEP_AND_EXAMPLE, Devices, put, spread
+from cnnjax.execution.feed import Feed
+from cnnjax.execution.scoring import Scorer
 from cnnjax.training.learner import Learner
 from cnnjax.training.programs import training_program
-from cnnjax.training.scoring import Scorer
 
 CPU_MULTIPLY_ADDS_PER_CALL = 10**10
 """About half a second, which is how soon a progress bar moves or Ctrl-C is noticed."""

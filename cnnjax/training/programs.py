@@ -1,24 +1,26 @@
-"""The compiled programs: many steps of several trials at once, and their evaluation."""
+"""The compiled program: many steps of several trials at once."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from cnnjax.training.devices import AXIS, BY_EXAMPLE, BY_STEP_AND_EXAMPLE, WHOLE, Devices, jit_over
-from cnnjax.training.forward import Batch, Forward
-from cnnjax.training.fusion import Fusion
-
-if TYPE_CHECKING:  # prediction has no use for optax, which is slow to import
-    from cnnjax.training.step import Recipe
-
-KEPT_PROGRAMS = 24
-"""Older programs are freed, so memory levels off however many trials there are."""
+from cnnjax.execution.devices import (
+    AXIS,
+    BY_STEP_AND_EXAMPLE,
+    KEPT_PROGRAMS,
+    WHOLE,
+    Devices,
+    jit_over,
+)
+from cnnjax.execution.forward import Batch
+from cnnjax.execution.fusion import Fusion
+from cnnjax.training.step import Recipe
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def training_program(recipes: tuple["Recipe", ...], spread: Devices, brief: bool) -> Any:
+def training_program(recipes: tuple[Recipe, ...], spread: Devices, brief: bool) -> Any:
     """(states, numbers, batches, images, count) -> a (state, summed loss) for each trial.
 
     Each trial's batches have the shape (steps, examples). Only the first `count` steps are taken;
@@ -30,7 +32,7 @@ def training_program(recipes: tuple["Recipe", ...], spread: Devices, brief: bool
         fixed = fusion.stack(numbers), fusion.stack(batches)
 
         def advance(step: Any, carried: list[Any]) -> list[Any]:
-            def one(recipe: "Recipe", carry: tuple, numbers: Any, batches: Batch) -> tuple:
+            def one(recipe: Recipe, carry: tuple, numbers: Any, batches: Batch) -> tuple:
                 state, total = carry
                 batch = {k: lax.dynamic_index_in_dim(v, step, 0, False) for k, v in batches.items()}
                 state, loss = recipe.step(axis, images, state, numbers, batch)
@@ -46,17 +48,3 @@ def training_program(recipes: tuple["Recipe", ...], spread: Devices, brief: bool
 
     specs = WHOLE, WHOLE, BY_STEP_AND_EXAMPLE, WHOLE, WHOLE
     return jit_over(spread, train, specs, brief, donate_argnums=0)
-
-
-@functools.lru_cache(KEPT_PROGRAMS)
-def scoring_program(forwards: tuple[Forward, ...], spread: Devices, brief: bool) -> Any:
-    """(params, scalings, batch, images) -> each trial's logits."""
-    fusion = Fusion(forwards)
-
-    def score(params: tuple, scalings: tuple, batch: Batch, images: Array) -> tuple:
-        chosen = images.at[batch["index"]].get(mode="promise_in_bounds")
-        one = functools.partial(Forward.logits_in_chunks, images=chosen)
-        scores = fusion.unstack(fusion.map(one, fusion.stack(params), fusion.stack(scalings)))
-        return lax.all_gather(scores, AXIS, tiled=True) if spread else scores
-
-    return jit_over(spread, score, (WHOLE, WHOLE, BY_EXAMPLE, WHOLE), brief)

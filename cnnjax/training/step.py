@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from cnnjax.execution.augment import augment
+from cnnjax.execution.devices import sum_over
+from cnnjax.execution.forward import Batch, Forward, Scaling
 from cnnjax.layers import Mode
 from cnnjax.losses import LOSSES
 from cnnjax.network import Params, Trace, merge, trace, trained
-from cnnjax.training.augment import augment
-from cnnjax.training.devices import sum_over
-from cnnjax.training.forward import Batch, Forward, Scaling
 from cnnjax.training.optimizers import Method
 
 

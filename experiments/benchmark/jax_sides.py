@@ -9,11 +9,12 @@ import numpy as np
 import optax
 
 import cnnjax as cj
-from cnnjax.config import compose, validate
+from cnnjax.config import validate
+from cnnjax.config.presets import compose
 from cnnjax.data import Dataset
+from cnnjax.execution import runtime
 from cnnjax.sweep.placement import plan_jobs
 from cnnjax.sweep.trials import Request, Trial
-from cnnjax.training import runtime
 from cnnjax.training.learner import Learner
 from cnnjax.training.loop import Group
 from experiments.benchmark.timing import Work, seconds_per_call

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from cnnjax.architecture import build_network
-from cnnjax.config import compose, validate
+from cnnjax.config import validate
+from cnnjax.config.presets import compose
 from cnnjax.summary import summarize
 from experiments.benchmark.timing import Work, cnnjax, compare, jax_side, torch_side
 

@@ -8,10 +8,10 @@ import pytest
 import scipy.signal
 
 import cnnjax as cj
+from cnnjax.execution.runtime import compiler_options
 from cnnjax.layers.linear import Product
 from cnnjax.lowerings.steps import SwapImages
 from cnnjax.network import initial_params, trace
-from cnnjax.training.runtime import compiler_options
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import cnnjax as cj
-from cnnjax.config import compose
+from cnnjax.config.presets import compose
 from cnnjax.sweep import placement, trials, workspace
 from cnnjax.tracking.location import Location, redact
 from cnnjax.tracking.models import prepare_best

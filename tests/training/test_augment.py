@@ -3,7 +3,7 @@ import pytest
 import scipy.ndimage
 
 from cnnjax.config import AugmentConfig
-from cnnjax.training.augment import augment, draw, views
+from cnnjax.execution.augment import augment, draw, views
 
 IMAGE = np.arange(1, 10, dtype=np.uint8).reshape(1, 3, 3, 1)
 

@@ -7,9 +7,10 @@ import optax
 import pytest
 
 import cnnjax as cj
-from cnnjax.config import compose
+from cnnjax.config.presets import compose
+from cnnjax.execution import cost, runtime
 from cnnjax.sweep.trials import Request, check
-from cnnjax.training import cost, programs, runtime
+from cnnjax.training import programs
 from cnnjax.training.learner import Learner
 from cnnjax.training.loop import Group
 from cnnjax.training.optimizers import Method

@@ -7,14 +7,23 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from cnnjax.execution.devices import (
+    AXIS,
+    BY_EXAMPLE,
+    KEPT_PROGRAMS,
+    WHOLE,
+    Devices,
+    jit_over,
+    put,
+    spread,
+)
+from cnnjax.execution.feed import Feed
+from cnnjax.execution.forward import Batch, Forward, Scaling
+from cnnjax.execution.fusion import Fusion
 from cnnjax.losses import LOSSES, Loss
 from cnnjax.network import Params
-from cnnjax.training.devices import BY_EXAMPLE, put, spread
-from cnnjax.training.feed import Feed
-from cnnjax.training.forward import Batch, Forward, Scaling
-from cnnjax.training.programs import scoring_program
 
 BLOCK_SCRATCH_BYTES = 64 << 20
 MOST_EXAMPLES = 512
@@ -26,6 +35,20 @@ class Scores(NamedTuple):
 
     def accuracy(self, labels: np.ndarray) -> float:
         return float(np.mean(self.probabilities.argmax(1) == labels))
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def scoring_program(forwards: tuple[Forward, ...], spread: Devices, brief: bool) -> Any:
+    """(params, scalings, batch, images) -> each trial's logits."""
+    fusion = Fusion(forwards)
+
+    def score(params: tuple, scalings: tuple, batch: Batch, images: Array) -> tuple:
+        chosen = images.at[batch["index"]].get(mode="promise_in_bounds")
+        one = functools.partial(Forward.logits_in_chunks, images=chosen)
+        scores = fusion.unstack(fusion.map(one, fusion.stack(params), fusion.stack(scalings)))
+        return lax.all_gather(scores, AXIS, tiled=True) if spread else scores
+
+    return jit_over(spread, score, (WHOLE, WHOLE, BY_EXAMPLE, WHOLE), brief)
 
 
 class Scorer:

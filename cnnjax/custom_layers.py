@@ -61,7 +61,7 @@ def import_layers(modules: Iterable[str]) -> None:
             importlib.import_module(module.removesuffix(".py"))
 
 
-def own_layers(net: Network) -> list[tuple[str, Layer, Shape]]:
+def custom_layers(net: Network) -> list[tuple[str, Layer, Shape]]:
     return [named for named in net if not is_built_in(named[1])]
 
 
@@ -72,7 +72,7 @@ def examine(net: Network, gradients: str | None = None) -> list[str]:
     `gradients` says which backward pass is needed too: autodiff, delta or none.
     """
     hashes = []
-    for name, layer, shape in own_layers(net):
+    for name, layer, shape in custom_layers(net):
         with blaming(name), short_errors():
             hashes.append(_examine(layer, shape, gradients))
     return hashes
@@ -144,7 +144,7 @@ def _probe(name: str, layer: Layer, shape: Shape, params: Params) -> list[float]
 
 def probe(net: Network, params: Params) -> dict[str, list[float]]:
     """A few of each own layer's outputs for a fixed input. A checkpoint keeps them."""
-    return {name: _probe(name, layer, shape, params) for name, layer, shape in own_layers(net)}
+    return {name: _probe(name, layer, shape, params) for name, layer, shape in custom_layers(net)}
 
 
 def check_unchanged(net: Network, params: Params, before: dict[str, list[float]]) -> None:

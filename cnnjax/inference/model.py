@@ -9,18 +9,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from cnnjax.config import AugmentConfig
-from cnnjax.data import as_images, image_blocks
+from cnnjax.config import AugmentConfig, Config
+from cnnjax.custom_layers import check_unchanged, probe
+from cnnjax.data import Dataset, as_images, image_blocks
 from cnnjax.errors import CnnjaxError
+from cnnjax.execution.feed import Feed
+from cnnjax.execution.forward import Forward, Scaling
+from cnnjax.execution.scoring import Scorer
 from cnnjax.files import write_atomically
 from cnnjax.geometry import Shape
+from cnnjax.inference import checkpoint
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params
-from cnnjax.own_layers import check_unchanged, probe
-from cnnjax.training import checkpoint
-from cnnjax.training.feed import Feed
-from cnnjax.training.forward import Forward, Scaling
-from cnnjax.training.scoring import Scorer
 
 PORTION_BYTES = 128 << 20
 VIEW_FIELDS = {"test_flip", "test_shift", "fill"}
@@ -62,6 +62,13 @@ class Model(Classifier):
     augment: AugmentConfig = field(default_factory=AugmentConfig, repr=False)
     origin: dict[str, Any] = field(default_factory=dict, repr=False)
     """The training data's `Dataset.origin`, so that evaluation can keep to held-out images."""
+
+    @classmethod
+    def trained_on(
+        cls, data: Dataset, network: Network, params: Params, scaling: Scaling, config: Config
+    ) -> "Model":
+        loss, augment = config.train.loss, config.augment
+        return cls(network, params, data.classes, scaling, loss, augment, data.origin)
 
     @property
     def members(self) -> Sequence["Model"]:

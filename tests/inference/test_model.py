@@ -46,7 +46,7 @@ def test_every_form_of_an_image_gives_the_same_answer(trained, monkeypatch):
         assert_close(model.probabilities(form), want)
     assert_close(model.probabilities(images[2]), want[2:3])
     assert_close(model.probabilities([Image.fromarray(i).convert("P") for i in images]), want)
-    monkeypatch.setattr("cnnjax.training.model.PORTION_BYTES", 150)
+    monkeypatch.setattr("cnnjax.inference.model.PORTION_BYTES", 150)
     assert_close(model.probabilities([Image.fromarray(image) for image in images]), want)
     assert model.predict([]) == []
     with pytest.raises(cj.CnnjaxError, match="has the shape"):

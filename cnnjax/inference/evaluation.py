@@ -13,7 +13,7 @@ from cnnjax.data import Loader, split
 from cnnjax.data.dataset import SPLITS
 from cnnjax.data.labels import class_indices
 from cnnjax.errors import CnnjaxError, check_choice
-from cnnjax.training.model import Classifier
+from cnnjax.inference.model import Classifier
 
 log = logging.getLogger(__name__)
 

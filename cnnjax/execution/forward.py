@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array, lax
 
 from cnnjax.config import AugmentConfig
+from cnnjax.execution.augment import views
+from cnnjax.execution.cost import Cost
 from cnnjax.layers import Mode
 from cnnjax.lowerings import Step
 from cnnjax.network import Network, Params, trace
-from cnnjax.training.augment import views
-from cnnjax.training.cost import Cost
 
 Batch = dict[str, Any]
 """For each example: its `index` and `label` and, in training, its `weight` and random draws."""

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from cnnjax.training.devices import Devices, put
-from cnnjax.training.forward import Batch
-from cnnjax.training.runtime import memory_bytes
+from cnnjax.execution.devices import Devices, put
+from cnnjax.execution.forward import Batch
+from cnnjax.execution.runtime import memory_bytes
 
 BLOCK_BYTES = 16 << 20
 """About how many bytes of images are streamed at a time."""

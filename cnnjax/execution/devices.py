@@ -9,13 +9,15 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from cnnjax.training.runtime import compiler_options
+from cnnjax.execution.runtime import compiler_options
 
 Devices = tuple[Any, ...]
 AXIS = "examples"
 WHOLE = PartitionSpec()
 BY_EXAMPLE = PartitionSpec(AXIS)
 BY_STEP_AND_EXAMPLE = PartitionSpec(None, AXIS)
+KEPT_PROGRAMS = 24
+"""Older programs are freed, so memory levels off however many trials there are."""
 
 
 def put(tree: Any, devices: Devices, spec: PartitionSpec = WHOLE) -> Any:

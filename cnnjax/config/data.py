@@ -1,0 +1,22 @@
+"""The settings under `data`."""
+
+from typing import Literal
+
+from cnnjax.config.fields import Amount, Count, ImageShape, Section, Seed, Share
+
+
+class DataConfig(Section):
+    source: Literal[
+        "mnist5k", "mnist", "fashion_mnist", "cifar10", "tfds", "idx", "folder", "npz", "arrays"
+    ] = "mnist5k"
+    name: str | None = None
+    path: str | None = None
+    mirror: str | None = None
+    shape: ImageShape | None = None
+    classes: Count | None = None
+    val_fraction: Share = 0.1
+    test_fraction: Share = 0.1
+    split: Literal["stratified", "last"] = "stratified"
+    split_seed: Seed = 0
+    standardize: bool = True
+    resident_mb: Amount | None = None

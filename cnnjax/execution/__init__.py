@@ -1,0 +1,1 @@
+"""Run networks on devices: what training and prediction share."""
