@@ -27,7 +27,7 @@ def results(
 
 
 def write_report(
-    out: str | os.PathLike[str] = "report.html",
+    out: str | os.PathLike[str] | None = None,
     sweep: str | None = None,
     *,
     run: str | None = None,
@@ -46,8 +46,9 @@ def write_report(
     with quick_imports():
         from cnnjax.api.settings import data_setting, loader
         from cnnjax.execution import runtime
+        from cnnjax.report.outputs import unclaimed
         from cnnjax.report.page import report_run, report_sweep
-        from cnnjax.report.portrait import Focus
+        from cnnjax.report.run_report import Focus
 
     def named_data(own: dict | None) -> "Loader":
         if data is not None:
@@ -58,6 +59,7 @@ def write_report(
 
     runtime.prepare()
     focus = Focus(image, filter, named_data if data is not None or settings else None)
+    file = unclaimed(Path("report.html")) if out is None else Path(out)
     if run is not None:
-        return report_run(Path(out), Location.of(uri), run, experiment, focus)
-    return report_sweep(Path(out), Location.of(uri), sweep, experiment, focus)
+        return report_run(file, Location.of(uri), run, experiment, focus)
+    return report_sweep(file, Location.of(uri), sweep, experiment, focus)

@@ -14,7 +14,7 @@ def report(arguments: list[str]) -> None:
     parser = parser_for("report", STORE_HELP)
     add = parser.add_argument
     add("words", nargs="*", metavar="SWEEP", help=f"{SWEEP_HELP}, then any overrides of data")
-    add("--out", type=Path, default=Path("report.html"), help="a CSV goes beside it")
+    add("--out", type=Path, help="default: report.html, with a CSV beside it")
     add("--run", help="picture only this run: an id, a checkpoint file, or `best`")
     add("--image", help="the image to follow: a file, or a validation image's number")
     add("--filter", help="whose favourite patches to show, such as conv2 or conv2:7")

@@ -14,7 +14,8 @@ from cnnjax.inference.model import Model
 from cnnjax.report import sweep_plots
 from cnnjax.report.drawing import Picture, styled
 from cnnjax.report.findings import Findings
-from cnnjax.report.portrait import Focus, Portrait, portray
+from cnnjax.report.outputs import MARKS, format_of, unclaimed
+from cnnjax.report.run_report import Focus, RunReport, build_run_report
 from cnnjax.report.tables import DESIGN_HEADERS, as_csv, trial_frame
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import is_file, load_model
@@ -46,10 +47,12 @@ def _render(**values: Any) -> bytes:
     return page.render(headers=DESIGN_HEADERS, **values).encode(errors="replace")
 
 
-def _portray_run(store: Store, run_id: str, name: str, config: dict, focus: Focus) -> Portrait:
+def _stored_run_report(
+    store: Store, run_id: str, name: str, config: dict, focus: Focus
+) -> RunReport:
     with store.artifact(run_id, WEIGHTS) as path:
         model = Model.read(path)
-    return portray(name, model, config, focus)
+    return build_run_report(name, model, config, focus)
 
 
 def _about(config: dict, swept: Collection[str] = ()) -> str:
@@ -61,8 +64,8 @@ def _about(config: dict, swept: Collection[str] = ()) -> str:
     return " ".join(f"{key}={values[key]}" for key in shared)
 
 
-def _attach_pictures(store: Store, run_id: str, portrait: Portrait) -> None:
-    for picture in portrait.pictures:
+def _attach_pictures(store: Store, run_id: str, run_report: RunReport) -> None:
+    for picture in run_report.pictures:
         store.attach(run_id, f"pictures/{picture.name}.svg", picture.svg)
 
 
@@ -86,51 +89,55 @@ def _sweep_pictures(store: Store, findings: Findings) -> list[Picture]:
 def report_sweep(
     out: Path, location: Location, name: str | None, experiment: str | None, focus: Focus
 ) -> Report:
+    named = format_of(out, MARKS)
     with reading(location) as store, styled():
         sweep = store.sweep(name, experiment)
         if not (results := store.trials(sweep)):
             raise CnnjaxError(f"the sweep '{sweep.name}' has no trials yet")
         if any(result.outcome is Outcome.DROPPED for result in results):
             results = [store.with_curve(result) for result in results]
-        findings, portrait, about = Findings.of(results), None, ""
+        findings, run_report, about = Findings.of(results), None, ""
         best = next(iter(ranked(results)), None)
         if best:
             try:
                 config = store.config(str(best.run_id))
                 about = _about(config, best.settings)
-                portrait = _portray_run(store, str(best.run_id), best.name, config, focus)
+                run_report = _stored_run_report(store, str(best.run_id), best.name, config, focus)
             except (CnnjaxError, *STORE_ERRORS) as error:
                 if focus != Focus():
                     raise
-                portrait = Portrait(best.name, note=f"The best run cannot be pictured: {error}")
+                run_report = RunReport(best.name, note=f"The best run cannot be pictured: {error}")
         pictures = _sweep_pictures(store, findings)
         heading = {"title": sweep.name, "about": about, "run_id": sweep.run_id}
-        page = _render(**heading, findings=findings, pictures=pictures, portrait=portrait)
+        page = _render(**heading, findings=findings, pictures=pictures, run_report=run_report)
         # The mark tells a spreadsheet that the names are UTF-8.
         encoding = "utf-8" if all(r.name.isascii() for r in results) else "utf-8-sig"
         table = as_csv(trial_frame(results)).encode(encoding)
-        files = [out.with_suffix(".html") if out.suffix == ".csv" else out, out.with_suffix(".csv")]
+        files = [out if kind == named else unclaimed(out.with_suffix(kind)) for kind in MARKS]
         for file, kind, content in zip(files, ("html", "csv"), (page, table), strict=True):
             write_atomically(file, content)
             store.attach(sweep.run_id, f"report.{kind}", content)
-        if best and portrait:
-            _attach_pictures(store, str(best.run_id), portrait)
-    return Report(files, findings, portrait.note if portrait else "")
+        if best and run_report:
+            _attach_pictures(store, str(best.run_id), run_report)
+    return Report(files, findings, run_report.note if run_report else "")
 
 
 def report_run(
     out: Path, location: Location, run: str, experiment: str | None, focus: Focus
 ) -> Report:
+    format_of(out, [".html"])
     heading = {}
     with styled():
         if is_file(run):
-            portrait = portray(Path(run).name, load_model(run, None, None), None, focus)
+            run_report = build_run_report(Path(run).name, load_model(run, None, None), None, focus)
         else:
             with reading(location) as store:
                 run_id = store.trained_run(run, experiment)
                 config = store.config(run_id)
                 heading = {"about": _about(config), "run_id": run_id}
-                portrait = _portray_run(store, run_id, store.run_name(run_id), config, focus)
-                _attach_pictures(store, run_id, portrait)
-    write_atomically(out, _render(title=portrait.name, **heading, portrait=portrait))
-    return Report([out], note=portrait.note)
+                run_report = _stored_run_report(
+                    store, run_id, store.run_name(run_id), config, focus
+                )
+                _attach_pictures(store, run_id, run_report)
+    write_atomically(out, _render(title=run_report.name, **heading, run_report=run_report))
+    return Report([out], note=run_report.note)

@@ -19,7 +19,7 @@ from cnnjax.report import sweep_plots
 from cnnjax.report.drawing import styled
 from cnnjax.report.findings import Findings
 from cnnjax.report.inspection import exciting_patches, signals
-from cnnjax.report.portrait import Focus, portray
+from cnnjax.report.run_report import Focus, build_run_report
 from tests.helpers import TINY, Runs, answers, assert_close, bars, start, train, unused_port
 
 CLASSES = np.array(["<script>alert(1)</script>", "$a_{b$ 猫", "=1+1"])
@@ -67,6 +67,18 @@ def test_the_report(project, shell, monkeypatch):
     assert len(runs.client.list_artifacts(frame["run_id"][0], "pictures")) == 7
 
 
+def test_a_report_replaces_only_files_that_were_named_or_are_its_own(project, shell):
+    store = f"tracking.uri={project}/mlflow.db"
+    for name in "report.html", "report-2.csv":
+        Path(name).write_text("mine")
+    for _ in range(2):
+        assert "report-2.html and report-2-2.csv" in shell("report", store).stdout
+    assert Path("report.html").read_text() == Path("report-2.csv").read_text() == "mine"
+    refusal = shell("report", store, "--out", "fig.docx")
+    assert (refusal.returncode, Path("fig.docx").exists()) == (1, False)
+    assert "ends in .html" in refusal.stderr
+
+
 def test_a_checkpoint_is_pictured_with_a_chosen_image(shell):
     from PIL import Image
 
@@ -108,7 +120,7 @@ def test_pictures_keep_their_size_with_200_trials_and_100_classes_in_colour():
     )
     focus = Focus(data=lambda own: loader({"source": "arrays"}, data, {}))
     with styled():
-        pictures = portray("run", run.model, None, focus).pictures
+        pictures = build_run_report("run", run.model, None, focus).pictures
         pictures += [
             sweep_plots.effect_plot(findings.effects),
             *sweep_plots.heat_maps(findings.scores),

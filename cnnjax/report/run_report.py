@@ -32,7 +32,7 @@ class Focus:
 
 
 @dataclass
-class Portrait:
+class RunReport:
     name: str
     pictures: list[Picture] = field(default_factory=list)
     note: str = ""
@@ -64,7 +64,7 @@ def _filters(model: Model, choice: str | None) -> tuple[str, list[int]] | None:
     return name, [int(number)] if number else list(range(min(PATCH_FILTERS, layers[name].filters)))
 
 
-def portray(name: str, model: Model, config: dict | None, focus: Focus) -> Portrait:
+def build_run_report(name: str, model: Model, config: dict | None, focus: Focus) -> RunReport:
     """`config` is the run's; a checkpoint file has none."""
     summary, chosen = summarize(model.network), _filters(model, focus.filter)
     pictures = [run_plots.architecture(summary), run_plots.first_filters(model)]
@@ -97,4 +97,4 @@ def portray(name: str, model: Model, config: dict | None, focus: Focus) -> Portr
         pictures.append(run_plots.receptive_fields(summary, image))
         names = ["pixels", *model.network.names]
         pictures.append(run_plots.signal_maps(names, signals, model.classes[label]))
-    return Portrait(name, [picture for picture in pictures + about_data if picture], note)
+    return RunReport(name, [picture for picture in pictures + about_data if picture], note)
