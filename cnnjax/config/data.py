@@ -1,6 +1,8 @@
 """The settings under `data`."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from cnnjax.config.fields import Amount, Count, ImageShape, Section, Seed, Share
 
@@ -18,5 +20,8 @@ class DataConfig(Section):
     test_fraction: Share = 0.1
     split: Literal["stratified", "last"] = "stratified"
     split_seed: Seed = 0
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    refit: bool = False
+    limit: Count | None = None
     standardize: bool = True
     resident_mb: Amount | None = None

@@ -13,6 +13,8 @@ import numpy as np
 from filelock import FileLock
 
 from cnnjax.data.dataset import Collection
+from cnnjax.data.identity import Identity, first_alike, row_ids
+from cnnjax.data.preparation import Preparation
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import cache_folder, digest, replacing
 from cnnjax.geometry import Shape
@@ -122,4 +124,6 @@ def _collection(
     images: np.ndarray, labels: np.ndarray, description: dict[str, Any], content_hash: str
 ) -> Collection:
     classes, counts = tuple(description["classes"]), dict(description["counts"])
-    return Collection(images, labels, classes, counts, digest([description, content_hash]))
+    ids, fingerprint = row_ids(images), digest([description, content_hash])
+    identity, preparation = Identity(ids, ids, first_alike(ids)), Preparation(images.shape[1:])
+    return Collection(images, labels, classes, counts, fingerprint, preparation, identity)

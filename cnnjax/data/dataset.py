@@ -1,16 +1,18 @@
 """Every source becomes one array of uint8 images, with labels and three lists of indices."""
 
 import functools
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cnnjax.config import DataConfig
-from cnnjax.errors import CnnjaxError
+from cnnjax.data.doubts import class_doubts, copy_doubts
+from cnnjax.data.identity import Identity
+from cnnjax.data.preparation import Preparation
 from cnnjax.files import digest
-from cnnjax.geometry import Shape
+from cnnjax.geometry import Shape, dimensions
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
@@ -32,38 +34,106 @@ class Collection:
     counts: dict[str, int]
     fingerprint: str
     """A hash of the content."""
+    preparation: Preparation
+    identity: Identity
     place: str | None = None
     """A hash of the path that it was read from, if any."""
+    files: Sequence[str] | None = None
+    table_groups: np.ndarray | None = None
+    """A number for each image, shared by those that a table puts in one group."""
+    doubts: Sequence[str] = ()
+    """What is suspect about how the source is laid out."""
 
     def indices(self) -> dict[str, np.ndarray]:
         ends = np.cumsum(list(self.counts.values()))
         parts = np.split(np.arange(len(self.labels), dtype=np.int32), ends[:-1])
         return dict(zip(self.counts, parts, strict=True))
 
+    def name_of(self, index: int) -> str:
+        """An image's file or, in arrays, its split and its row there."""
+        if self.files:
+            return self.files[index]
+        for split, count in self.counts.items():
+            if index < count:
+                return f"{split}[{index}]"
+            index -= count
+        raise IndexError(index)
 
-Loader = Callable[[Shape], Collection]
-"""Gives a source's images at a shape."""
+
+Loader = Callable[[Shape | Preparation], Collection]
+"""Gives a source's images at a shape, or prepared exactly as a model's were."""
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    images: np.ndarray
-    """(N, H, W, C) uint8, often mapped from the cache."""
-    labels: np.ndarray
-    classes: tuple[str, ...]
+    collection: Collection
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
+    groups: np.ndarray
+    """A number for each image. Copies share one, and so do the images of a table's group."""
+    provenance: dict[str, str]
+    """Where each split came from, in words."""
     origin: dict[str, Any]
-    """The content's hash and the split's settings, which fix all of the above, and its `place`."""
 
     @property
-    def fingerprint(self) -> str:
-        return digest({key: value for key, value in self.origin.items() if key != "place"})
+    def images(self) -> np.ndarray:
+        """(N, H, W, C) uint8, often mapped from the cache."""
+        return self.collection.images
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.collection.labels
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.collection.classes
 
     @property
     def shape(self) -> Shape:
         return self.images.shape[1:]
+
+    @property
+    def ids(self) -> np.ndarray:
+        """A uint64 for each image, from its content in the source, whatever the `shape`."""
+        return self.collection.identity.ids
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the content and the split."""
+        parts = [hashlib.sha256(getattr(self, name).tobytes()).hexdigest() for name in SPLITS]
+        return digest([self.collection.fingerprint, self.collection.preparation.scale, parts])
+
+    @functools.cached_property
+    def record(self) -> dict[str, np.ndarray]:
+        """What a model keeps in order to know each split's images again."""
+        return {name: self.collection.identity.record(getattr(self, name)) for name in SPLITS}
+
+    @functools.cached_property
+    def test_copies(self) -> np.ndarray:
+        """For each of `test`, whether it has a copy among the training images."""
+        copies = self.collection.identity.copies
+        return np.isin(copies[self.test], copies[self.train])
+
+    @functools.cached_property
+    def doubts(self) -> list[str]:
+        """What can be trained on, but is probably not what the user meant."""
+        collection = self.collection
+        return [*collection.doubts, *class_doubts(self), *copy_doubts(collection)]
+
+    def describe(self) -> str:
+        """One line: the images, classes and size, and where each split came from."""
+        parts = [
+            f"{len(getattr(self, name)):,} {name} ({self.provenance[name]})" for name in SPLITS
+        ]
+        size, preparation = dimensions(self.shape), self.collection.preparation
+        if preparation.scale:
+            size += ", from values of {:g} to {:g}".format(*preparation.scale)
+        line = f"{len(self.labels):,} images in {len(self.classes):,} classes at {size}: "
+        line += ", ".join(parts)
+        if copies := self.collection.identity.surplus:
+            line += f"; {copies:,} {'is a copy' if copies == 1 else 'are copies'}"
+        return line
 
     @functools.cached_property
     def sample(self) -> np.ndarray:
@@ -75,47 +145,3 @@ class Dataset:
         """Each channel's mean and standard deviation, on the scale of 0 to 255."""
         channels = np.ascontiguousarray(self.sample.reshape(-1, self.shape[2]).T)
         return channels.mean(1).astype("f4"), np.maximum(channels.std(1), 1).astype("f4")
-
-
-def split(collection: Collection, config: DataConfig) -> Dataset:
-    """Hold out from the training images whichever of test and validation the source lacks."""
-    parts = collection.indices()
-    if "train" not in parts:
-        raise CnnjaxError(f"the data has no training images, only {' and '.join(parts)}")
-    if len(np.unique(collection.labels[parts["train"]])) < 2:
-        raise CnnjaxError("training needs images of at least two classes")
-    rng = np.random.default_rng(config.split_seed)
-    for name, fraction in ("test", config.test_fraction), ("val", config.val_fraction):
-        if name not in parts:
-            pool = parts["train"]
-            if config.split == "last":
-                held = np.arange(len(pool)) >= len(pool) - round(len(pool) * fraction)
-            else:
-                held = _stratified(collection.labels[pool], fraction, rng)
-            parts["train"], parts[name] = pool[~held], pool[held]
-    if not len(parts["val"]) and len(parts["test"]) and "test" not in collection.counts:
-        parts["val"], parts["test"] = parts["test"], parts["val"]
-    if not (len(parts["val"]) and len(parts["train"])):
-        raise CnnjaxError("too few images to hold any out for validation: a class needs two")
-    held, kept = (collection.labels[parts[name]] for name in ("val", "train"))
-    if config.split == "last" and not np.isin(held, kept).all():
-        raise CnnjaxError("data.split=last would hold out whole classes, since this data is sorted")
-    how = config.model_dump(include={"val_fraction", "test_fraction", "split", "split_seed"})
-    return Dataset(
-        collection.images,
-        collection.labels,
-        collection.classes,
-        origin={"content": collection.fingerprint, "split": how, "place": collection.place},
-        **parts,
-    )
-
-
-def _stratified(labels: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
-    """A random share of each class: at least one image, but never its last."""
-    order = np.lexsort((rng.permutation(len(labels)), labels))
-    counts = np.bincount(labels)
-    wanted = np.minimum(np.maximum(np.round(counts * fraction), 1), counts - 1)
-    rank = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
-    held = np.empty(len(labels), bool)
-    held[order] = rank < np.repeat(wanted, counts)
-    return held
