@@ -14,6 +14,8 @@ class TrainConfig(Section):
     lowering: Literal["auto", "lax", "cpu", "gpu"] = "auto"
     precision: Literal["float32", "bf16"] = "float32"
     loss: Literal["cross_entropy", "quadratic"] = "cross_entropy"
+    metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
+    class_weights: Literal["none", "balanced"] = "none"
     label_smoothing: Fraction = 0.0
     patience: Count | None = None
     min_weight_change: Amount | None = None

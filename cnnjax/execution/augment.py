@@ -91,3 +91,13 @@ def views(config: AugmentConfig, images: Array) -> list[Array]:
         offsets = jnp.full((len(images), 2), pixels, jnp.int32)
         seen.append(shift(images, offsets, 1, config.fill))
     return seen + [view[:, :, ::-1] for view in seen] if config.test_flip else seen
+
+
+def nudge(images: np.ndarray, pixels: int) -> np.ndarray:
+    """On the host, move the images in the eight directions by turns. Edges are repeated."""
+    padded = np.pad(images, ((0, 0), (pixels, pixels), (pixels, pixels), (0, 0)), "edge")
+    corners = [corner for corner in np.ndindex(3, 3) if corner != (1, 1)]
+    moved, (height, width) = np.empty_like(images), images.shape[1:3]
+    for turn, (top, left) in enumerate(pixels * np.array(corners)):
+        moved[turn::8] = padded[turn::8, top : top + height, left : left + width]
+    return moved

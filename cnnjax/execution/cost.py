@@ -4,13 +4,12 @@ import functools
 import math
 from dataclasses import dataclass
 
-import jax
-
 from cnnjax.layers import Conv
 from cnnjax.layers.linear import Product
 from cnnjax.lowerings import CACHE_BYTES, Step
 from cnnjax.lowerings.batch_last import Flattened, Tiles
 from cnnjax.network import Network
+from cnnjax.platforms import Platform
 
 LEAST_CHUNK, MOST_CHUNK = 2, 256
 WEIGHT_PASSES = 4
@@ -22,6 +21,7 @@ class Cost:
     network: Network
     lowering: str
     steps: tuple[Step, ...]
+    platform: Platform
 
     @functools.cached_property
     def _scratch_by_layer(self) -> list[int]:
@@ -67,4 +67,4 @@ class Cost:
     def loops_well(self) -> bool:
         """On a CPU, XLA's own convolution is many times slower inside a compiled loop."""
         cores = [s.layer.core if isinstance(s.layer, Product) else s.layer for s in self.steps]
-        return jax.default_backend() != "cpu" or not any(isinstance(c, Conv) for c in cores)
+        return self.platform.loops_convolutions or not any(isinstance(c, Conv) for c in cores)

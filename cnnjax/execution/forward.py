@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from cnnjax.execution.cost import Cost
 from cnnjax.layers import Mode
 from cnnjax.lowerings import Step
 from cnnjax.network import Network, Params, trace
+from cnnjax.platforms import Platform
 
 Batch = dict[str, Any]
 """For each example: its `index` and `label` and, in training, its `weight` and random draws."""
@@ -36,6 +37,7 @@ class Forward:
     precision: str = "float32"
     loss: str = "cross_entropy"
     augment: AugmentConfig = AugmentConfig()  # noqa: RUF009 (it is frozen)
+    platform: Platform = field(default_factory=Platform.current)
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -43,7 +45,7 @@ class Forward:
 
     @functools.cached_property
     def cost(self) -> Cost:
-        return Cost(self.network, self.lowering, self.steps)
+        return Cost(self.network, self.lowering, self.steps, self.platform)
 
     def inputs(self, images: Array, scaling: Scaling) -> Array:
         if self.lowering == "cpu":  # fused with the gather that picked them, this loses its vectors

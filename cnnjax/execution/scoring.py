@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,75 +20,89 @@ from cnnjax.execution.devices import (
     spread,
 )
 from cnnjax.execution.feed import Feed
-from cnnjax.execution.forward import Batch, Forward, Scaling
+from cnnjax.execution.forward import Forward, Scaling
 from cnnjax.execution.fusion import Fusion
 from cnnjax.losses import LOSSES, Loss
 from cnnjax.network import Params
 
-BLOCK_SCRATCH_BYTES = 64 << 20
-MOST_EXAMPLES = 512
+SCRATCH_BYTES = 128 << 10
+"""Networks that need more for an image get smaller blocks."""
+Change = Callable[[np.ndarray], np.ndarray]
+"""Done to each block of images, on the host."""
 
 
 class Scores(NamedTuple):
     probabilities: np.ndarray
     losses: np.ndarray
 
-    def accuracy(self, labels: np.ndarray) -> float:
-        return float(np.mean(self.probabilities.argmax(1) == labels))
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.probabilities.argmax(1)
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
 def scoring_program(forwards: tuple[Forward, ...], spread: Devices, brief: bool) -> Any:
-    """(params, scalings, batch, images) -> each trial's logits."""
+    """(params, scalings, images) -> each trial's outputs."""
     fusion = Fusion(forwards)
 
-    def score(params: tuple, scalings: tuple, batch: Batch, images: Array) -> tuple:
-        chosen = images.at[batch["index"]].get(mode="promise_in_bounds")
-        one = functools.partial(Forward.logits_in_chunks, images=chosen)
+    def score(params: tuple, scalings: tuple, images: Array) -> tuple:
+        one = functools.partial(Forward.logits_in_chunks, images=images)
         scores = fusion.unstack(fusion.map(one, fusion.stack(params), fusion.stack(scalings)))
         return lax.all_gather(scores, AXIS, tiled=True) if spread else scores
 
-    return jit_over(spread, score, (WHOLE, WHOLE, BY_EXAMPLE, WHOLE), brief)
+    return jit_over(spread, score, (WHOLE, WHOLE, BY_EXAMPLE), brief)
 
 
 class Scorer:
+    """Images go to the devices a block at a time, so one program serves data of any size."""
+
     def __init__(
         self, forwards: Sequence[Forward], scalings: Sequence[Scaling], feed: Feed, examples: int
     ) -> None:
         """`examples` is about how many will be scored in all, which decides what to compile."""
-        self.feed, self.scalings = feed, put(tuple(scalings), feed.devices)
+        self.images, self.devices = feed.images, feed.devices
+        self.scalings = put(tuple(scalings), self.devices)
         self.losses = [LOSSES[forward.loss] for forward in forwards]
         brief = all(forward.cost.is_brief(examples) for forward in forwards)
-        self.program = scoring_program(tuple(forwards), spread(feed.devices), brief)
-        roomy = 1 if jax.default_backend() == "cpu" else 8
-        fitting = (
-            roomy * BLOCK_SCRATCH_BYTES // sum(forward.cost.scratch_bytes for forward in forwards)
-        )
-        share = min(roomy * MOST_EXAMPLES, fitting, 2 * math.ceil(examples / len(feed.devices)) - 1)
-        self.block = len(feed.devices) << (max(share, 1).bit_length() - 1)
+        self.program = scoring_program(tuple(forwards), spread(self.devices), brief)
+        most = forwards[0].platform.scoring_images
+        fitting = most * SCRATCH_BYTES // sum(forward.cost.scratch_bytes for forward in forwards)
+        each = min(most, fitting, 2 * math.ceil(examples / len(self.devices)) - 1)
+        self.block = len(self.devices) << (max(each, 1).bit_length() - 1)
 
-    def _arguments(self, index: np.ndarray) -> tuple[Batch, Any]:
-        block = np.resize(index, self.block).astype(np.int32)
-        (batch,), images = self.feed.serve([{"index": block}])
-        return put(batch, self.feed.devices, BY_EXAMPLE), images
+    def _block(self, index: np.ndarray, change: Change | None = None) -> Array:
+        images = self.images.take(np.resize(index, self.block), axis=0)
+        return put(change(images) if change else images, self.devices, BY_EXAMPLE)
 
     def compile(self, params: Sequence[Params]) -> None:
-        """Ahead of the first `score`, which would otherwise do it."""
-        weights = put(tuple(params), self.feed.devices)
-        arguments = weights, self.scalings, *self._arguments(np.zeros(1))
+        """Ahead of the first use, which would otherwise do it."""
+        arguments = put(tuple(params), self.devices), self.scalings, self._block(np.zeros(1, int))
         self.program = self.program.lower(*arguments).compile()
 
-    def score(
-        self, params: Sequence[Params], index: np.ndarray, labels: np.ndarray
-    ) -> list[Scores]:
-        """Each network's scores for `feed.images[index]`, whose classes are `labels`."""
-        weights = put(tuple(params), self.feed.devices)
-        blocks: list[Any] = []
+    def outputs(
+        self, params: Sequence[Params], index: np.ndarray, change: Change | None = None
+    ) -> Iterator[tuple[Array, ...]]:
+        """For each block of `images[index]`, each network's outputs. The last block is padded."""
+        weights, behind = put(tuple(params), self.devices), None
         for start in range(0, len(index), self.block):
-            arguments = self._arguments(index[start : start + self.block])
-            jax.block_until_ready(blocks[-1:])  # stay only one block ahead of the device
-            blocks.append(self.program(weights, self.scalings, *arguments))
-        logits = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+            images = self._block(index[start : start + self.block], change)
+            ahead = self.program(weights, self.scalings, images)
+            if behind:
+                yield jax.device_get(behind)  # this stays only one block ahead of the device
+            behind = ahead
+        if behind:
+            yield jax.device_get(behind)
+
+    def score(
+        self,
+        params: Sequence[Params],
+        index: np.ndarray,
+        labels: np.ndarray,
+        change: Change | None = None,
+    ) -> list[Scores]:
+        """Each network's scores for `images[index]`, whose classes are `labels`."""
+        blocks = zip(*self.outputs(params, index, change), strict=True)
+        logits = [np.concatenate(parts) for parts in blocks]
         padded = np.resize(labels, len(logits[0])).astype(np.int32)
         return [
             Scores(*(np.asarray(part)[: len(index)] for part in _judge(loss, z, padded)))

@@ -5,8 +5,6 @@ import functools
 import math
 from collections.abc import Sequence
 
-import jax
-
 from cnnjax.errors import check_choice
 from cnnjax.geometry import Shape
 from cnnjax.layers import Activation, BatchNorm, Conv, Dense, Layer, Pool
@@ -18,6 +16,7 @@ from cnnjax.lowerings.channels_last import BandedConv, PatchConv
 from cnnjax.lowerings.pooling import CpuPool, SlicedPool
 from cnnjax.lowerings.steps import Regrid, Step, SwapImages, SwapLayout
 from cnnjax.lowerings.winograd import Winograd
+from cnnjax.platforms import Platform
 
 LOWERINGS = ("auto", "lax", "cpu", "gpu")
 CACHE_BYTES = 6_500_000
@@ -33,13 +32,10 @@ Named = tuple[str, Layer, Shape]
 """A layer with its name and its input's shape."""
 
 
-def resolve(lowering: str) -> str:
-    """`auto` as this platform's lowering. A TPU's compiler does best with plain `lax`."""
+def resolve(lowering: str, platform: Platform | None = None) -> str:
+    """`auto` as this platform's lowering."""
     check_choice("lowering", lowering, LOWERINGS)
-    if lowering != "auto":
-        return lowering
-    platform = jax.default_backend()
-    return platform if platform in LOWERINGS else "lax"
+    return (platform or Platform.current()).lowering if lowering == "auto" else lowering
 
 
 @functools.lru_cache(maxsize=256)

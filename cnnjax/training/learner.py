@@ -1,7 +1,5 @@
-"""One trial on the host: its start, its batches, its history, and when it stops."""
+"""One trial on the host: where it stands after each epoch, and how that is saved."""
 
-import functools
-import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,49 +9,20 @@ import jax
 import numpy as np
 
 from cnnjax.config import Config
-from cnnjax.data.dataset import Dataset
-from cnnjax.execution import augment
-from cnnjax.execution.forward import Batch, Forward, Scaling
+from cnnjax.data import Dataset
+from cnnjax.errors import CnnjaxError
+from cnnjax.execution.forward import Batch
+from cnnjax.execution.scoring import Scores
 from cnnjax.inference import checkpoint
 from cnnjax.inference.model import Model
-from cnnjax.layers import Conv, Dropout
-from cnnjax.lowerings import resolve
-from cnnjax.network import Network, Params, initial_params, trained
-from cnnjax.training.optimizers import Method, rise
-from cnnjax.training.step import Numbers, Recipe, State
-
-DIVERGED_LOSS = 1e4
-Epoch = dict[str, float]
-"""`train_loss`, `val_loss`, `val_accuracy`, the `seconds` spent in steps, and the end `time`."""
-
-
-def best_epoch(history: list[Epoch]) -> int:
-    """The position of the highest validation accuracy; the lower loss breaks a tie."""
-    ranks = [(-epoch["val_accuracy"], epoch["val_loss"]) for epoch in history]
-    return ranks.index(min(ranks))
-
-
-def _dropout_rates(network: Network) -> dict[str, float]:
-    return {name: layer.rate for name, layer, _ in network if type(layer) is Dropout and layer.rate}
-
-
-def make_recipe(config: Config, network: Network) -> Recipe:
-    """Rates reach the program as arrays, so here they count only as on or off."""
-    rates, train = _dropout_rates(network), config.train
-    if rates:
-        layers = [Dropout() if name in rates else layer for name, layer, _ in network]
-        network = Network(network.input_shape, layers, network.names)
-    warps = {"rotate": float(bool(config.augment.rotate or config.augment.zoom)), "zoom": 0.0}
-    changes = config.augment.model_copy(update=warps)
-    forward = Forward(network, resolve(train.lowering), train.precision, train.loss, changes)
-    return Recipe(forward, train.gradients, Method.of(config.optimizer))
-
-
-def epoch_shape(config: Config, data: Dataset) -> tuple[int, int]:
-    """The steps in an epoch, and the examples in a step."""
-    examples = len(data.train) * augment.copies(config.augment)
-    batch_size = min(config.train.batch_size, examples)
-    return math.ceil(examples / batch_size), batch_size
+from cnnjax.network import Network, trained
+from cnnjax.platforms import Platform
+from cnnjax.training.batches import epoch_examples, epoch_shape, plan_epoch
+from cnnjax.training.recipe import make_hyperparameters, make_recipe
+from cnnjax.training.start import starting_params, starting_state
+from cnnjax.training.step import State
+from cnnjax.training.stopping import has_diverged, reason_to_stop
+from cnnjax.validation import METRICS, Epoch, Validation, best_epoch
 
 
 @dataclass
@@ -65,120 +34,85 @@ class Progress:
 
 
 class Learner:
-    def __init__(self, config: Config, network: Network, data: Dataset) -> None:
+    def __init__(
+        self, config: Config, network: Network, data: Dataset, platform: Platform | None = None
+    ) -> None:
         self.config, self.network, self.data = config, network, data
-        self.recipe = make_recipe(config, network)
+        self.recipe = make_recipe(config, network, platform)
+        self.hyper = make_hyperparameters(config, network, data)
         self.steps, self.batch_size = epoch_shape(config, data)
-        self.examples = len(data.train) * augment.copies(config.augment)
-        plain = np.zeros(data.shape[2], "f4"), np.full(data.shape[2], 255, "f4")
-        settings = config.optimizer.model_dump(
-            include={"lr", "rest_lr", "momentum", "beta2", "weight_decay"}
-        )
-        settings["rise"] = rise(config.optimizer)
-        self.numbers = Numbers(
-            {name: np.float32(value) for name, value in settings.items()},
-            np.float32(config.train.label_smoothing),
-            np.float32(self.steps * config.train.epochs),
-            Scaling(*(data.statistics if config.data.standardize else plain)),
-            {name: {"rate": np.float32(rate)} for name, rate in _dropout_rates(network).items()},
-        )
-        self.state = self._initial_state()
-        self.best = self.state.params
+        self.examples = epoch_examples(config, data)
+        self.best = starting_params(network, config.seed, data, self.hyper.scaling)
+        self.state = starting_state(self.recipe, self.hyper, self.best)
         self.progress = Progress()
+        self.predictions = np.zeros((0, len(data.val)), np.min_scalar_type(len(data.classes)))
+        """For each epoch and validation image."""
 
     @property
     def epochs(self) -> int:
         """How many are done."""
         return len(self.progress.history)
 
-    def _initial_state(self) -> State:
-        # NumPy draws the weights: jax.random would compile a program for every shape.
-        rng = np.random.default_rng(self.config.seed)
-        params = initial_params(self.network, functools.partial(rng.standard_normal, dtype="f4"))
-        params = jax.tree.map(lambda array: np.asarray(array, "f4"), params)
-        name, first, _ = next(iter(self.network))
-        if isinstance(first, Conv) and first.init == "whiten":
-            mean, std = self.numbers.scaling
-            params[name]["w"] = first.whitening_filters((self.data.sample - mean) / std)
+    @property
+    def kept_epoch(self) -> int:
+        """Its position in the history."""
+        return best_epoch(self.progress.history, self.config.train.metric)
 
-        def moments(weights: Params) -> Any:
-            return self.recipe.optimizer(self.numbers, 0).init(weights)
-
-        weights = trained(self.network, params)
-        if self.recipe.method.name == "muon":
-            return State(params, jax.device_get(jax.jit(moments)(weights)), np.int32(0))
-        # The other optimizers start from zeros, which need no compilation.
-        shapes = jax.eval_shape(moments, weights)
-        zeros = jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)
-        return State(params, zeros, np.int32(0))
+    @property
+    def kept_predictions(self) -> np.ndarray:
+        return self.predictions[self.kept_epoch]
 
     def batches(self, devices: int) -> Batch:
-        """The next epoch as (steps, examples) arrays, from nothing but the seed and its number.
-
-        Spare places repeat other examples with a weight of zero.
-        """
-        seed, epoch = self.config.seed, self.epochs
-        rng = np.random.default_rng([seed, epoch, 3])
-        order = rng.permutation(self.examples)
-        index = self.data.train[order // augment.copies(self.config.augment)]
-        columns = {"index": index, "label": self.data.labels[index]}
-        columns |= augment.draw(self.config.augment, self.data.shape, order, epoch, seed)
-        if any(layer.random for layer in self.network.layers):
-            columns["key"] = rng.integers(0, 2**32, (self.examples, 2), np.uint32)
-        width = devices * math.prod(self.recipe.chunking(math.ceil(self.batch_size / devices)))
-        step, place = np.ogrid[: self.steps, :width]
-        position = step * self.batch_size + place
-        real = (place < self.batch_size) & (position < self.examples)
-        batches = {name: column[position % self.examples] for name, column in columns.items()}
-        return batches | {"weight": (real / self.batch_size).astype("f4")}
+        return plan_epoch(self.config, self.data, self.recipe, self.epochs, devices)
 
     def finish_epoch(
-        self, state: State, summed_loss: float, val_loss: float, val_accuracy: float, seconds: float
+        self, state: State, summed_loss: float, val: Scores | None, seconds: float
     ) -> None:
-        progress, train = self.progress, self.config.train
-        train_loss = summed_loss * self.batch_size / self.examples
-        finite = all(np.isfinite(array).all() for array in jax.tree.leaves(state.params))
-        if not (finite and train_loss < DIVERGED_LOSS and math.isfinite(val_loss)):
+        progress, labels = self.progress, self.data.labels[self.data.val]
+        epoch = {"train_loss": summed_loss * self.batch_size / self.examples}
+        if val:
+            epoch["val_loss"] = float(val.losses.mean(dtype=np.float64))
+            epoch |= {f"val_{name}": of(val.predictions, labels) for name, of in METRICS.items()}
+        if has_diverged(epoch, state.params):
             progress.diverged = True
             progress.stopped = (
                 f"diverged in epoch {self.epochs + 1} "
-                f"(training loss {train_loss:.3g}); try a lower optimizer.lr"
+                f"(training loss {epoch['train_loss']:.3g}); try a lower optimizer.lr"
             )
             return
-        previous, self.state = self.state, state
-        scores = {"train_loss": train_loss, "val_loss": val_loss, "val_accuracy": val_accuracy}
-        progress.history.append(scores | {"seconds": seconds, "time": time.time()})
-        epochs_since_best = self.epochs - 1 - best_epoch(progress.history)
-        if epochs_since_best == 0:
+        progress.history.append(epoch | {"seconds": seconds, "time": time.time()})
+        row = (val.predictions if val else labels).astype(self.predictions.dtype)
+        self.predictions = np.vstack([self.predictions, row])
+        if self.kept_epoch == self.epochs - 1:
             self.best = state.params
-        # While the rate is still climbing from zero, still weights say nothing.
-        warmed_up = (self.epochs - 1) / train.epochs >= rise(self.config.optimizer)
-        if self.epochs >= train.epochs:
-            progress.stopped = "trained for every epoch"
-        elif train.patience is not None and epochs_since_best >= train.patience:
-            progress.stopped = f"validation did not improve for {train.patience} epochs"
-        elif train.min_weight_change is not None and warmed_up:
-            before, after = (trained(self.network, s.params) for s in (previous, state))
-            changes = jax.tree.leaves(jax.tree.map(lambda a, b: np.abs(a - b).max(), before, after))
-            if max(changes, default=0) <= train.min_weight_change:
-                progress.stopped = f"no weight changed by more than {train.min_weight_change:g}"
+        weights = (trained(self.recipe.forward.network, s.params) for s in (self.state, state))
+        progress.stopped = reason_to_stop(self.config, progress.history, *weights)
+        self.state = state
 
     def model(self) -> Model:
-        """The epoch that validation has chosen so far."""
-        scaling = self.numbers.scaling
-        return Model.trained_on(self.data, self.network, self.best, scaling, self.config)
+        """Of the epoch that is kept so far."""
+        return Model.trained_on(self.data, self.network, self.best, self.hyper.scaling, self.config)
+
+    def validation(self) -> Validation:
+        data, val = self.data, self.data.val
+        return Validation(data.ids[val], data.groups[val], data.labels[val], self.predictions)
+
+    def _resumable(self) -> dict[str, Any]:
+        return {"state": self.state, "best": self.best, "predictions": self.predictions}
 
     def snapshot(self) -> bytes:
-        """The best model so far, and beside it everything that training needs to carry on."""
-        arrays, description = self.model().contents()
-        for position, leaf in enumerate(jax.tree.leaves(self.state)):
-            arrays[f"state/{position}"] = leaf
-        return checkpoint.encode(arrays, description | {"progress": vars(self.progress)})
+        """Everything that training needs to carry on, with each array under its name."""
+        leaves = jax.tree.leaves_with_path(self._resumable())
+        arrays = {jax.tree_util.keystr(path): leaf for path, leaf in leaves}
+        return checkpoint.encode(arrays, {"progress": vars(self.progress)})
 
     def restore(self, content: bytes, source: Path) -> None:
         arrays, description = checkpoint.decode(content, source)
-        leaves, structure = jax.tree.flatten(self.state)
-        saved = [arrays[f"state/{position}"] for position in range(len(leaves))]
-        self.state = jax.tree.unflatten(structure, saved)
-        self.best = Model.from_contents(arrays, description).params
+
+        def saved(path: tuple, _: Any) -> np.ndarray:
+            if (name := jax.tree_util.keystr(path)) not in arrays:
+                raise CnnjaxError(f"the saved state lacks {name}; fresh=true starts again")
+            return arrays[name]
+
+        vars(self).update(jax.tree.map_with_path(saved, self._resumable()))
         self.progress = Progress(**description["progress"])

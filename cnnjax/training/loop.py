@@ -1,22 +1,27 @@
 """The training loop. It advances a group of trials together; a single run is a group of one."""
 
+import functools
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
 import numpy as np
 
+from cnnjax.execution.augment import nudge
 from cnnjax.execution.devices import BY_STEP_AND_EXAMPLE, Devices, put, spread
 from cnnjax.execution.feed import Feed
-from cnnjax.execution.scoring import Scorer
+from cnnjax.execution.scoring import Change, Scorer, Scores
+from cnnjax.network import Params
 from cnnjax.training.learner import Learner
 from cnnjax.training.programs import training_program
+from cnnjax.validation import accuracy
 
-CPU_MULTIPLY_ADDS_PER_CALL = 10**10
-"""About half a second, which is how soon a progress bar moves or Ctrl-C is noticed."""
+log = logging.getLogger(__name__)
+QUIET_SECONDS = 20
 LEAST_STEPS_PER_CALL = 8
 """Each call gets its scratch memory anew from the system, which is slow for a large network."""
 
@@ -27,15 +32,17 @@ class Group:
     def __init__(self, learners: Sequence[Learner], devices: Devices) -> None:
         self.learners, self.devices = learners, devices
         self.data, self.steps = learners[0].data, learners[0].steps
-        self.feed = Feed(self.data.images, devices, learners[0].config.data.resident_mb)
         forwards = [learner.recipe.forward for learner in learners]
+        self.platform, resident_mb = forwards[0].platform, learners[0].config.data.resident_mb
+        self.feed = Feed(self.data.images, devices, resident_mb, self.platform)
         self.costs = [forward.cost for forward in forwards]
-        numbers = tuple(learner.numbers for learner in learners)
-        scalings = [own.scaling for own in numbers]
+        hyper = tuple(learner.hyper for learner in learners)
+        scalings = [own.scaling for own in hyper]
         epochs = max(learner.config.train.epochs for learner in learners)
-        self.scorer = Scorer(forwards, scalings, self.feed, len(self.data.val) * epochs)
+        scored = len(self.data.val) * epochs or len(self.data.test)
+        self.scorer = Scorer(forwards, scalings, self.feed, scored)
         self.brief = all(cost.is_brief(learners[0].examples * epochs) for cost in self.costs)
-        self.numbers = put(numbers, devices)
+        self.hyper = put(hyper, devices)
         self.states: Any = None
         self.program: Any = None
         self.block = self._steps_per_call()
@@ -44,10 +51,9 @@ class Group:
         if not all(cost.loops_well for cost in self.costs):
             return 1
         most = self.feed.most_examples() // sum(learner.batch_size for learner in self.learners)
-        if jax.default_backend() == "cpu":
-            work = self.learners[0].batch_size * sum(cost.multiply_adds for cost in self.costs)
-            quick = CPU_MULTIPLY_ADDS_PER_CALL * len(self.devices) // work
-            most = min(most, max(quick, LEAST_STEPS_PER_CALL))
+        work = self.learners[0].batch_size * sum(cost.multiply_adds for cost in self.costs)
+        quick = self.platform.multiply_adds_per_call * len(self.devices) / work
+        most = int(min(most, max(quick, LEAST_STEPS_PER_CALL)))
         return math.ceil(self.steps / math.ceil(self.steps / max(most, 1)))
 
     def _calls(self) -> Iterator[tuple[int, tuple]]:
@@ -63,13 +69,17 @@ class Group:
 
     def _compile(self, arguments: tuple) -> None:
         """Both programs at once, since each keeps only one core busy."""
+        started = time.perf_counter()
         recipes = tuple(learner.recipe for learner in self.learners)
         program = training_program(recipes, spread(self.devices), self.brief)
-        lowered = program.lower(self.states, self.numbers, *arguments)
-        with ThreadPoolExecutor(1) as thread:
+        lowered = program.lower(self.states, self.hyper, *arguments)
+        with ThreadPoolExecutor(2) as thread:
             scoring = thread.submit(self.scorer.compile, [state.params for state in self.states])
-            self.program = lowered.compile()
+            training = thread.submit(lowered.compile)
+            while wait([training, scoring], QUIET_SECONDS).not_done:
+                log.info("Compiling, for %.0f s so far", time.perf_counter() - started)
             scoring.result()
+            self.program = training.result()
 
     def run_steps(self, on_steps: Callable[[int], None]) -> tuple[np.ndarray, float]:
         """One epoch's steps: each trial's summed loss, and the seconds without compilation."""
@@ -85,7 +95,7 @@ class Group:
                 started = time.perf_counter()
             # The device worked on the last call while this one's images were fetched.
             jax.block_until_ready(losses[-1:])
-            results = self.program(self.states, self.numbers, *arguments)
+            results = self.program(self.states, self.hyper, *arguments)
             self.states, loss = zip(*results, strict=True)
             losses.append(loss)
             on_steps(count)
@@ -100,24 +110,41 @@ class Group:
         def active(learner: Learner) -> bool:
             return not learner.progress.stopped and learner.epochs < until
 
-        labels = self.data.labels[self.data.val]
         while advancing := [learner for learner in self.learners if active(learner)]:
             losses, seconds = self.run_steps(on_steps)
             seconds /= len(self.learners)  # an equal share: one program's parts cannot be timed
-            params = [state.params for state in self.states]
-            scores = self.scorer.score(params, self.data.val, labels)
+            scores = self._score([state.params for state in self.states], self.data.val)
             states = jax.tree.map(np.array, jax.device_get(self.states))
             outcomes = zip(self.learners, states, losses.tolist(), scores, strict=True)
             for learner, state, loss, score in outcomes:
                 if active(learner):
-                    val_loss = float(score.losses.mean(dtype=np.float64))
-                    learner.finish_epoch(state, loss, val_loss, score.accuracy(labels), seconds)
+                    learner.finish_epoch(state, loss, score, seconds)
             yield advancing
 
+    def _score(
+        self, params: list[Params], index: np.ndarray, change: Change | None = None
+    ) -> Sequence[Scores | None]:
+        if not len(index):
+            return [None] * len(params)
+        return self.scorer.score(params, index, self.data.labels[index], change)
+
+    def test_predictions(self) -> list[np.ndarray | None]:
+        """Of the kept epochs. None where the data has no test images."""
+        scores = self._score([learner.best for learner in self.learners], self.data.test)
+        return [score and score.predictions for score in scores]
+
     def test_accuracies(self) -> list[float | None]:
-        """Of the epochs that validation chose. None where the data has no test images."""
-        if not len(self.data.test):
-            return [None] * len(self.learners)
         labels = self.data.labels[self.data.test]
-        scores = self.scorer.score([own.best for own in self.learners], self.data.test, labels)
-        return [score.accuracy(labels) for score in scores]
+        return [None if p is None else accuracy(p, labels) for p in self.test_predictions()]
+
+    def shift_consistencies(self) -> list[float | None]:
+        """How often a validation image's prediction survives a shift of one pixel, or of two."""
+        kept = [learner.best for learner in self.learners]
+        changes = (functools.partial(nudge, pixels=pixels) for pixels in (1, 2))
+        shifted = [self._score(kept, self.data.val, change) for change in changes]
+        return [
+            float(np.mean([score.predictions == learner.kept_predictions for score in scores]))
+            if scores[0] and learner.epochs
+            else None
+            for learner, *scores in zip(self.learners, *shifted, strict=True)
+        ]

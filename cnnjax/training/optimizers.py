@@ -1,4 +1,4 @@
-"""optax optimizers whose numbers are arrays, so trials that differ in them share a program."""
+"""optax optimizers whose rates are arrays, so trials that differ in them share a program."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ TICKS = 1_000_000
 """A schedule rises over this many ticks and falls over as many, whatever the number of steps."""
 
 
-def rise(config: OptimizerConfig) -> float:
+def warmup(config: OptimizerConfig) -> float:
     """The share of the steps over which the learning rate climbs to its peak."""
     return config.warmup or (0.3 if config.schedule == "one_cycle" else 0)
 
@@ -29,36 +29,36 @@ class Method:
     nesterov: bool
     has_momentum: bool
     has_decay: bool
-    has_rise: bool
+    has_warmup: bool
 
     @classmethod
     def of(cls, config: OptimizerConfig) -> "Method":
-        flags = config.nesterov, config.momentum > 0, config.weight_decay > 0, rise(config) > 0
+        flags = config.nesterov, config.momentum > 0, config.weight_decay > 0, warmup(config) > 0
         return cls(config.name, config.schedule, *flags)
 
-    def rate(self, progress: Any, rise: Any) -> Any:
+    def rate(self, progress: Any, warmup: Any) -> Any:
         """The share of the learning rate in force when this share of the steps is done."""
         falling = {
             "cosine": optax.cosine_decay_schedule(1.0, TICKS),
             "linear": optax.linear_schedule(1.0, 0.0, TICKS),
         }.get(self.schedule, optax.constant_schedule(1.0))
-        if not self.has_rise:
+        if not self.has_warmup:
             return falling(TICKS * progress)
-        after = 1 + (progress - rise) / (1 - rise)
-        ticks = TICKS * jnp.where(progress < rise, progress / rise, after)
+        after = 1 + (progress - warmup) / (1 - warmup)
+        ticks = TICKS * jnp.where(progress < warmup, progress / warmup, after)
         if self.schedule == "one_cycle":
             return optax.cosine_onecycle_schedule(2 * TICKS, 1.0, 0.5)(ticks)
         return optax.join_schedules([optax.linear_schedule(0, 1, TICKS), falling], [TICKS])(ticks)
 
     def build(
-        self, numbers: Mapping[str, Any], progress: Any, output_layer: str
+        self, rates: Mapping[str, Any], progress: Any, output_layer: str
     ) -> optax.GradientTransformation:
-        rate, momentum = self.rate(progress, numbers["rise"]), numbers["momentum"]
+        rate, momentum = self.rate(progress, rates["warmup"]), rates["momentum"]
         decay = optax.identity()
         if self.has_decay:
-            decay = optax.add_decayed_weights(numbers["weight_decay"], _is_weight)
-        descend = optax.scale(-rate * numbers["lr"])
-        adam = optax.scale_by_adam(momentum, numbers["beta2"], nesterov=self.nesterov)
+            decay = optax.add_decayed_weights(rates["weight_decay"], _is_weight)
+        descend = optax.scale(-rate * rates["lr"])
+        adam = optax.scale_by_adam(momentum, rates["beta2"], nesterov=self.nesterov)
         if self.name == "sgd":
             velocity = (
                 optax.trace(momentum, self.nesterov) if self.has_momentum else optax.identity()
@@ -69,7 +69,7 @@ class Method:
         if self.name == "adamw":
             return optax.chain(adam, decay, descend)
         muon = optax.contrib.scale_by_muon(beta=momentum, weight_dimension_numbers=_as_matrices)
-        rest = optax.chain(adam, optax.scale(-rate * numbers["rest_lr"]))
+        rest = optax.chain(adam, optax.scale(-rate * rates["rest_lr"]))
         return optax.partition(
             {True: optax.chain(muon, decay, descend), False: rest},
             lambda params: {

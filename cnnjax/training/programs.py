@@ -21,21 +21,21 @@ from cnnjax.training.step import Recipe
 
 @functools.lru_cache(KEPT_PROGRAMS)
 def training_program(recipes: tuple[Recipe, ...], spread: Devices, brief: bool) -> Any:
-    """(states, numbers, batches, images, count) -> a (state, summed loss) for each trial.
+    """(states, hyper, batches, images, count) -> a (state, summed loss) for each trial.
 
     Each trial's batches have the shape (steps, examples). Only the first `count` steps are taken;
     None takes all.
     """
     fusion, axis = Fusion(recipes), AXIS if spread else None
 
-    def train(states: tuple, numbers: tuple, batches: tuple, images: Array, count: Any) -> tuple:
-        fixed = fusion.stack(numbers), fusion.stack(batches)
+    def train(states: tuple, hyper: tuple, batches: tuple, images: Array, count: Any) -> tuple:
+        fixed = fusion.stack(hyper), fusion.stack(batches)
 
         def advance(step: Any, carried: list[Any]) -> list[Any]:
-            def one(recipe: Recipe, carry: tuple, numbers: Any, batches: Batch) -> tuple:
+            def one(recipe: Recipe, carry: tuple, hyper: Any, batches: Batch) -> tuple:
                 state, total = carry
                 batch = {k: lax.dynamic_index_in_dim(v, step, 0, False) for k, v in batches.items()}
-                state, loss = recipe.step(axis, images, state, numbers, batch)
+                state, loss = recipe.step(axis, images, state, hyper, batch)
                 return state, total + loss
 
             return fusion.map(one, carried, *fixed)

@@ -24,7 +24,7 @@ class State(NamedTuple):
     step: Any
 
 
-class Numbers(NamedTuple):
+class Hyperparameters(NamedTuple):
     """The settings that reach the program as arrays."""
 
     optimizer: dict[str, Any]
@@ -43,10 +43,10 @@ class Recipe:
     gradients: str
     method: Method
 
-    def optimizer(self, numbers: Numbers, step: Any) -> optax.GradientTransformation:
+    def optimizer(self, hyper: Hyperparameters, step: Any) -> optax.GradientTransformation:
         net = self.forward.network
         output_layer = max(net.weight_shapes, key=net.names.index, default="")
-        return self.method.build(numbers.optimizer, step / numbers.total_steps, output_layer)
+        return self.method.build(hyper.optimizer, step / hyper.total_steps, output_layer)
 
     def chunking(self, examples: int) -> tuple[int, int]:
         """A device's share of a batch as (chunks, examples in each), perhaps with some to spare."""
@@ -57,10 +57,10 @@ class Recipe:
         return chunks, -(-examples // chunks)
 
     def step(
-        self, devices: str | None, images: Array, state: State, numbers: Numbers, batch: Batch
+        self, devices: str | None, images: Array, state: State, hyper: Hyperparameters, batch: Batch
     ) -> tuple[State, Array]:
         """The next state, and the batch's weighted loss. `devices` names the mesh axis, if any."""
-        of_chunk = functools.partial(self._gradients, devices, images, state.params, numbers)
+        of_chunk = functools.partial(self._gradients, devices, images, state.params, hyper)
         weights = trained(self.forward.network, state.params)
         chunks, size = self.chunking(len(batch["index"]))
         if chunks == 1:
@@ -74,27 +74,32 @@ class Recipe:
             zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)
             sums, statistics = lax.scan(add, zeros, parts)[0], {}
         loss, grads = sum_over(devices, sums) if devices else sums
-        optimizer = self.optimizer(numbers, state.step)
+        optimizer = self.optimizer(hyper, state.step)
         updates, moments = optimizer.update(grads, state.optimizer, weights)
         params = merge(merge(state.params, statistics), optax.apply_updates(weights, updates))
         return State(params, moments, state.step + 1), loss
 
     def _gradients(
-        self, devices: str | None, images: Array, params: Params, numbers: Numbers, batch: Batch
+        self,
+        devices: str | None,
+        images: Array,
+        params: Params,
+        hyper: Hyperparameters,
+        batch: Batch,
     ) -> tuple[tuple[Array, Params], Params]:
         net, loss = self.forward.network, LOSSES[self.forward.loss]
         chosen = images.at[batch["index"]].get(mode="promise_in_bounds")
-        x = self.forward.inputs(augment(self.forward.augment, chosen, batch), numbers.scaling)
+        x = self.forward.inputs(augment(self.forward.augment, chosen, batch), hyper.scaling)
         keys = None
         if "key" in batch:
             keys = jax.random.wrap_key_data(batch["key"], impl="threefry2x32")
-        classes, smoothing = net.output_shape[0], numbers.label_smoothing
+        classes, smoothing = net.output_shape[0], hyper.label_smoothing
         targets = jax.nn.one_hot(batch["label"], classes, dtype=jnp.float32)
         targets = targets * (1 - smoothing) + smoothing / classes
 
         def run(params: Params) -> tuple[Array, Array, Trace]:
             mode = Mode(True, keys, devices)
-            forward = trace(params | numbers.dropout, x, mode, self.forward.steps)
+            forward = trace(params | hyper.dropout, x, mode, self.forward.steps)
             z = forward.output.astype(jnp.float32)
             return (loss.value(z, targets) * batch["weight"]).sum(), z, forward
 

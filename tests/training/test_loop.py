@@ -9,6 +9,8 @@ import pytest
 import cnnjax as cj
 from cnnjax.config.presets import compose
 from cnnjax.execution import cost, runtime
+from cnnjax.execution.scoring import Scores
+from cnnjax.platforms import CPU
 from cnnjax.sweep.trials import Request, check
 from cnnjax.training import programs
 from cnnjax.training.learner import Learner
@@ -27,10 +29,10 @@ EVERYTHING = SGD | {
 }
 
 
-def learner(**settings):
+def learner(platform=None, **settings):
     config = compose({"data": {"source": "arrays"}} | TINY | settings)
     (trial,) = check([Request(config, {})], Path.cwd(), bars())
-    return Learner(trial.config, trial.network, trial.data)
+    return Learner(trial.config, trial.network, trial.data, platform)
 
 
 def run(*learners, devices=1, until=99):
@@ -139,8 +141,7 @@ def test_chunks_and_an_odd_batch_on_two_devices_change_nothing(monkeypatch):
     settings = SGD | {"batch_size": 37, "dropout": 0.1}
     whole = run(learner(**settings, lowering="lax"))
     monkeypatch.setattr(cost, "CACHE_BYTES", 8000)
-    monkeypatch.setattr("cnnjax.training.loop.CPU_MULTIPLY_ADDS_PER_CALL", 200_000)
-    chunked = learner(**settings)
+    chunked = learner(dataclasses.replace(CPU, multiply_adds_per_call=200_000), **settings)
     assert chunked.recipe.chunking(19)[0] > 1
     assert_close(run(chunked, devices=2).state.params, whole.state.params, 1e-4)
 
@@ -172,7 +173,9 @@ def finish_epochs(own, accuracies, step=1.0):
     for accuracy in accuracies:
         assert own.progress.stopped is None
         params = jax.tree.map(lambda w: w + step, own.state.params)
-        own.finish_epoch(own.state._replace(params=params), 1.0, 1.0, accuracy, 1.0)
+        labels = own.data.labels[own.data.val]
+        answers = np.eye(3)[(labels + (np.arange(len(labels)) >= accuracy * len(labels))) % 3]
+        own.finish_epoch(own.state._replace(params=params), 1.0, Scores(answers, np.ones(1)), 1.0)
 
 
 def test_validation_chooses_the_epoch_and_stops_early():
@@ -234,7 +237,7 @@ def test_trials_that_differ_only_in_rates_share_a_recipe_and_keep_their_own_rate
     fixed = learner(**common | changes[1])
     forward = dataclasses.replace(fixed.recipe.forward, network=fixed.network)
     fixed.recipe = dataclasses.replace(fixed.recipe, forward=forward)
-    fixed.numbers = fixed.numbers._replace(dropout={})
+    fixed.hyper = fixed.hyper._replace(dropout={})
     run(fixed)
     assert_close(together[1].state.params, fixed.state.params, 1e-4)
 
@@ -256,7 +259,7 @@ def test_muon_in_bf16_learns_and_leaves_whitening_filters_frozen():
 def test_the_training_step_lowers_for_accelerators(platform, lowering):
     own = learner(**EVERYTHING, lowering=lowering, precision="bf16")
     program = programs.training_program((own.recipe,), (), False)
-    arguments = (own.state,), (own.numbers,), (own.batches(1),), own.data.images, None
+    arguments = (own.state,), (own.hyper,), (own.batches(1),), own.data.images, None
     exported = jax.export.export(program, platforms=[platform])(*arguments)
     assert exported.platforms == (platform,)
     assert "stablehlo.while" in exported.mlir_module()

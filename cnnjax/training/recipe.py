@@ -1,0 +1,45 @@
+"""A trial's settings, parted into what shapes its program and what reaches that as arrays."""
+
+import numpy as np
+
+from cnnjax.config import Config
+from cnnjax.data import Dataset
+from cnnjax.execution.forward import Forward, Scaling
+from cnnjax.layers import Dropout
+from cnnjax.lowerings import resolve
+from cnnjax.network import Network
+from cnnjax.platforms import Platform
+from cnnjax.training.batches import epoch_shape
+from cnnjax.training.optimizers import Method, warmup
+from cnnjax.training.step import Hyperparameters, Recipe
+
+RATES = {"lr", "rest_lr", "momentum", "beta2", "weight_decay"}
+
+
+def _dropout_rates(network: Network) -> dict[str, float]:
+    return {name: layer.rate for name, layer, _ in network if type(layer) is Dropout and layer.rate}
+
+
+def make_recipe(config: Config, network: Network, platform: Platform | None = None) -> Recipe:
+    """Rates reach the program as arrays, so here they count only as on or off."""
+    rates, train, platform = _dropout_rates(network), config.train, platform or Platform.current()
+    if rates:
+        layers = [Dropout() if name in rates else layer for name, layer, _ in network]
+        network = Network(network.input_shape, layers, network.names)
+    warps = {"rotate": float(bool(config.augment.rotate or config.augment.zoom)), "zoom": 0.0}
+    changes = config.augment.model_copy(update=warps)
+    lowering = resolve(train.lowering, platform)
+    forward = Forward(network, lowering, train.precision, train.loss, changes, platform)
+    return Recipe(forward, train.gradients, Method.of(config.optimizer))
+
+
+def make_hyperparameters(config: Config, network: Network, data: Dataset) -> Hyperparameters:
+    plain = np.zeros(data.shape[2], "f4"), np.full(data.shape[2], 255, "f4")
+    rates = config.optimizer.model_dump(include=RATES) | {"warmup": warmup(config.optimizer)}
+    return Hyperparameters(
+        {name: np.float32(value) for name, value in rates.items()},
+        np.float32(config.train.label_smoothing),
+        np.float32(epoch_shape(config, data)[0] * config.train.epochs),
+        Scaling(*(data.statistics if config.data.standardize else plain)),
+        {name: {"rate": np.float32(rate)} for name, rate in _dropout_rates(network).items()},
+    )
