@@ -12,6 +12,7 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.execution import runtime
 from cnnjax.inference import evaluation
 from cnnjax.inference.model import Classifier, Ensemble, Model
+from cnnjax.inference.scores import Evaluation, check_table_name
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import Reference, is_file, load_model
 
@@ -41,11 +42,17 @@ def evaluate(
     data: Any = None,
     split: str | None = None,
     *,
+    out: str | os.PathLike[str] | None = None,
     uri: str | None = None,
     experiment: str | None = None,
     **settings: Any,
-) -> evaluation.Evaluation:
-    """Accuracy, overall and by class. `data` is as for `run_sweep`; a run id implies its own."""
+) -> Evaluation:
+    """Accuracy, overall and by class. `data` is as for `run_sweep`; a run id implies its own.
+
+    `out` names a CSV file, which gets a row for each image.
+    """
+    if out is not None:
+        check_table_name(out)
     first, *more = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
     loaded = load(first, *more, uri=uri, experiment=experiment)
     is_named = isinstance(first, str | os.PathLike)
@@ -60,6 +67,8 @@ def evaluate(
         raise CnnjaxError("name the data to score this model on, such as data=folder data.path=DIR")
     own_data = is_run and data is None and not settings
     result = evaluation.evaluate(loaded, loader(source, arrays, settings), split, own_data)
+    if out is not None:
+        result.save(out)
     name = source["source"] if isinstance(source, dict) else source
     return dataclasses.replace(result, source=str(name))
 

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from cnnjax.api import models
 from cnnjax.cli.parsing import STORE_HELP, data_arguments, parse_with_store, parser_for
-from cnnjax.data.decoding import expand
+from cnnjax.data.finding import expand
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import as_text
+from cnnjax.inference.scores import path_as_text
 from cnnjax.tracking import QUIET_MLFLOW
 
 RUN_HELP = "an MLflow run id, a checkpoint file, an exported folder, or `best`"
@@ -35,33 +36,36 @@ def predict(arguments: list[str]) -> None:
     parser = parser_for("predict", STORE_HELP)
     parser.add_argument("run", metavar="RUN", help=SEVERAL_HELP)
     parser.add_argument("paths", metavar="PATH", nargs="+", help="image files, or folders of them")
+    parser.add_argument("--top", metavar="K", type=int, default=1, help="the K likeliest classes")
     options, store = parse_with_store(parser, arguments)
     runs, paths = _runs_and_rest([options.run, *options.paths])
     if not paths:
         raise CnnjaxError("give at least one image file or folder after the runs")
     files = expand(paths)
     model = models.load(*runs, **store)
-    probabilities = model.probabilities(files)
-    # "./" keeps a path both text to a spreadsheet and the same file to a program.
-    names = (file if as_text(file) == file else f"./{file}" for file in files)
-    labels = [as_text(name) for name in model.classes]
+    answers = model.top(files, options.top)
+    ranks = ["", *(f"_{rank}" for rank in range(2, len(answers[0]) + 1))]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["path", "label", "probability"])
-    for name, best, share in zip(names, probabilities.argmax(1), probabilities.max(1), strict=True):
-        writer.writerow([name, labels[best], f"{share:.6f}"])
+    writer.writerow(["path", *(name + rank for rank in ranks for name in ("label", "probability"))])
+    for file, likeliest in zip(files, answers, strict=True):
+        cells = (cell for label, share in likeliest for cell in (as_text(label), f"{share:.6f}"))
+        writer.writerow([path_as_text(file), *cells])
 
 
 def evaluate(arguments: list[str]) -> None:
     parser = parser_for("evaluate", STORE_HELP)
     parser.add_argument("run", metavar="RUN", help=SEVERAL_HELP)
     parser.add_argument("overrides", nargs="*", help="other data: data=folder data.path=DIR")
-    parser.add_argument("--split", help="train, val, test or all (default: test, or else all)")
+    what = "train, val, test or all (default: test, or else all that training did not see)"
+    parser.add_argument("--split", help=what)
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    what = "write a row for each image, the most confident mistakes first"
+    parser.add_argument("--out", metavar="FILE.csv", help=what)
     options, store = parse_with_store(parser, arguments)
     runs, overrides = _runs_and_rest([options.run, *options.overrides])
-    result = models.evaluate(runs, split=options.split, **store, **data_arguments(overrides))
-    scores = {"accuracy": result.accuracy, "images": len(result.labels), "split": result.split}
-    print(json.dumps(scores | {"classes": result.per_class}) if options.json else result)
+    data = data_arguments(overrides)
+    result = models.evaluate(runs, split=options.split, out=options.out, **store, **data)
+    print(json.dumps(result.as_dict()) if options.json else result)
 
 
 def export(arguments: list[str]) -> None:

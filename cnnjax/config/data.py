@@ -9,12 +9,22 @@ from cnnjax.config.fields import Amount, Count, ImageShape, Section, Seed, Share
 
 class DataConfig(Section):
     source: Literal[
-        "mnist5k", "mnist", "fashion_mnist", "cifar10", "tfds", "idx", "folder", "npz", "arrays"
+        "mnist5k",
+        "mnist",
+        "fashion_mnist",
+        "cifar10",
+        "tfds",
+        "idx",
+        "folder",
+        "csv",
+        "npz",
+        "arrays",
     ] = "mnist5k"
     name: str | None = None
     path: str | None = None
     mirror: str | None = None
     shape: ImageShape | None = None
+    fit: Literal["stretch", "crop", "pad"] = "stretch"
     classes: Count | None = None
     val_fraction: Share = 0.1
     test_fraction: Share = 0.1

@@ -1,69 +1,25 @@
 """Arrays of images, in memory or in a file, as uint8 (N, H, W, C)."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import IO, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from cnnjax.data import depth
 from cnnjax.data.cache import Supply
+from cnnjax.data.copies import thumbnails
+from cnnjax.data.identity import Block, row_ids
 from cnnjax.data.labels import flat_labels, number_classes
-from cnnjax.data.pictures import fit_array
+from cnnjax.data.preparation import Preparation, Request
+from cnnjax.data.resizing import fit, from_array
+from cnnjax.data.stored import Stored
 from cnnjax.errors import CnnjaxError
 from cnnjax.geometry import Shape, dimensions
 
-BLOCK_BYTES = 16 << 20
-
-
-def as_array(name: str, values: Any) -> np.ndarray:
-    try:
-        return np.asarray(values)
-    except ValueError:
-        raise CnnjaxError(f"{name} holds images of different sizes") from None
-
-
-@dataclass(frozen=True)
-class Stored:
-    """An array that can be read in blocks of rows, any number of times."""
-
-    name: str
-    shape: Shape
-    dtype: np.dtype
-    blocks: Callable[[], Iterator[np.ndarray]]
-
-    @classmethod
-    def of(cls, name: str, values: Any) -> "Stored":
-        array = as_array(name, values)
-        return cls(name, array.shape, array.dtype, lambda: iter([array]))
-
-    @classmethod
-    def in_file(
-        cls,
-        name: str,
-        shape: Shape,
-        dtype: np.dtype,
-        open_body: Callable[[], AbstractContextManager[IO[bytes]]],
-    ) -> "Stored":
-        row_bytes = math.prod(shape[1:]) * dtype.itemsize
-        step = max(1, BLOCK_BYTES // max(row_bytes, 1))
-
-        def blocks() -> Iterator[np.ndarray]:
-            with open_body() as file:
-                for start in range(0, shape[0], step):
-                    rows = min(step, shape[0] - start)
-                    content = file.read(rows * row_bytes)
-                    if len(content) < rows * row_bytes:
-                        raise CnnjaxError(f"{name} is cut short: it promises {dimensions(shape)}")
-                    yield np.frombuffer(content, dtype).reshape(rows, *shape[1:])
-                if file.read(1):
-                    raise CnnjaxError(f"{name} holds more than its {dimensions(shape)} values")
-
-        return cls(name, shape, dtype, blocks)
-
-    def read(self) -> np.ndarray:
-        return np.concatenate([np.zeros((0, *self.shape[1:]), self.dtype), *self.blocks()])
+USUAL = depth.UNIT, depth.BYTE
+"""With either of these scales, or none, an array may be in either."""
+VALUES_AT_ONCE = 2 << 20
 
 
 def _image_shape(stored: Stored, wanted: Shape | None) -> tuple[Shape, bool]:
@@ -82,24 +38,47 @@ def _image_shape(stored: Stored, wanted: Shape | None) -> tuple[Shape, bool]:
     )
 
 
-def _scale(stored: Stored) -> int:
-    """What brings the values to the range of 0 to 255."""
+def _extremes(stored: Stored) -> tuple[float, float]:
     if stored.dtype.kind not in "biuf":
         raise CnnjaxError(f"{stored.name} holds {stored.dtype} values, not pixels")
     if stored.dtype == np.uint8 or not stored.shape[0]:
-        return 1
+        return depth.BYTE
     extremes = np.array([(block.min(), block.max()) for block in stored.blocks()], np.float64)
-    low, high = extremes.min(), extremes.max()
-    if np.isnan(extremes).any():
+    if not np.isfinite(extremes).all():
         raise CnnjaxError(f"{stored.name} has pixels that are not numbers")
-    if not (low > -1e-3 and high < 255.5):
-        raise CnnjaxError(
-            f"{stored.name} has values from {low:g} to {high:g}, so black and white are unclear: "
-            "scale them to 0…1 or 0…255"
-        )
-    if stored.dtype.kind == "f" and 1.001 < high < 2:
-        raise CnnjaxError(f"{stored.name} reaches {high:g}: clip it to 0…1, or save it as uint8")
-    return 255 if stored.dtype.kind in "bf" and high <= 1.001 else 1
+    return extremes.min(), extremes.max()
+
+
+def _usual_scale(stored: Stored) -> depth.Scale | None:
+    """0 to 1 or 0 to 255, if the values are plainly in one of them."""
+    low, high = _extremes(stored)
+    if low <= -1e-3 or high >= 255.5 or (stored.dtype.kind == "f" and 1.001 < high < 2):
+        return None
+    return depth.UNIT if stored.dtype.kind in "bf" and high <= 1.001 else depth.BYTE
+
+
+def _fit_scale(splits: Sequence[Stored]) -> depth.Scale | None:
+    """From the first split, which is the training one. None where the usual ranges serve."""
+    usual = [_usual_scale(stored) for stored in splits]
+    floats = {scale for scale, s in zip(usual, splits, strict=True) if s.dtype.kind == "f"}
+    if floats == set(USUAL):
+        raise CnnjaxError("some splits' pixels run from 0 to 1 and others' to 255; make them alike")
+    if not (deep := [stored for stored in splits if stored.dtype not in (np.uint8, bool)]):
+        return None
+    first, *others = (depth.sampled(stored.blocks(), 1 << 16) for stored in deep)
+    scale = depth.fit_scale(first)
+    if scale in USUAL and all(usual):
+        return None
+    if scale in USUAL:
+        scale = float(first.min()), float(first.max())
+    for stored, values in zip(deep[1:], others, strict=True):
+        if depth.is_far_outside(values, scale) or (
+            _usual_scale(stored) == depth.UNIT and scale[1] > 100
+        ):
+            raise CnnjaxError(
+                f"{stored.name} is on another scale than {deep[0].name}; make them alike"
+            )
+    return scale
 
 
 def check_one_scale(images: np.ndarray) -> None:
@@ -112,26 +91,58 @@ def check_one_scale(images: np.ndarray) -> None:
             )
 
 
-def pixels(stored: Stored, shape: Shape, scale: int | None = None) -> Iterator[np.ndarray]:
+def _scale_of(stored: Stored, scale: depth.Scale | None) -> depth.Scale:
+    usual = _usual_scale(stored)
+    if usual and (not scale or scale in USUAL or stored.dtype == bool):
+        return usual
+    if not scale:
+        raise CnnjaxError(
+            "{} has values from {:g} to {:g}, so black and white are unclear: ".format(
+                stored.name, *_extremes(stored)
+            )
+            + "scale them to 0…1 or 0…255"
+        )
+    return scale
+
+
+def pixels(stored: Stored, preparation: Preparation) -> Iterator[tuple[np.ndarray, ...]]:
+    """Blocks of images: as they are stored, in 8 bits, and prepared."""
+    shape = preparation.shape
     own, channels_first = _image_shape(stored, shape)
-    scale = scale or _scale(stored)
-    if own != shape and own[2] > 4:
+    scale, as_is = (
+        _scale_of(stored, preparation.scale),
+        own == shape and preparation.crop_share == 1,
+    )
+    if not as_is and own[2] > 4:
         raise CnnjaxError(f"cannot turn {dimensions(own)} images into {dimensions(shape)}")
+    step = max(1, VALUES_AT_ONCE // max(math.prod(own), math.prod(shape)))
     for block in stored.blocks():
         block = np.moveaxis(block, 1, -1) if channels_first else block.reshape(-1, *own)
-        if block.dtype != np.uint8:
-            block = np.rint(block * np.float32(scale)).clip(0, 255).astype(np.uint8)
-        if own == shape:
-            yield block
+        if as_is and block.dtype == np.uint8:
+            yield block, block, block
             continue
-        step = max(1, BLOCK_BYTES // math.prod(shape))
-        for start in range(0, len(block), step):
-            yield np.stack([fit_array(image, shape) for image in block[start : start + step]])
+        for raw in np.split(block, range(step, len(block), step)) if len(block) else ():
+            levels = raw if raw.dtype == np.uint8 else _levels(raw, scale)
+            resized = (
+                levels if as_is else np.stack([fit(from_array(i), preparation) for i in levels])
+            )
+            yield raw, levels, resized
 
 
-def supply_arrays(splits: Mapping[str, tuple[Stored, Any]], shape: Shape | None) -> Supply:
+def _levels(values: np.ndarray, scale: depth.Scale) -> np.ndarray:
+    if scale in USUAL:  # in the array's own precision, which is quicker
+        return np.rint(values * np.float32(255 / scale[1])).clip(0, 255).astype(np.uint8)
+    return depth.eight_bits(values, scale)
+
+
+def identified(stored: Stored, preparation: Preparation) -> Iterator[Block]:
+    for raw, levels, prepared in pixels(stored, preparation):
+        yield Block(prepared, row_ids(raw), thumbnails(levels))
+
+
+def supply_arrays(splits: Mapping[str, tuple[Stored, Any]], request: Request) -> Supply:
     """From each split's images and labels."""
-    labels = {}
+    labels, shape = {}, request.shape
     for split, (images, values) in splits.items():
         own = _image_shape(images, shape)[0]
         labels[split] = flat_labels(values, f"the labels of {images.name}")
@@ -150,13 +161,6 @@ def supply_arrays(splits: Mapping[str, tuple[Stored, Any]], shape: Shape | None)
             f"{stored[0].name} holds only the integers 0 and 1, which is all black on the scale "
             "of 0 to 255: save it as bool or float"
         )
-    scales = [_scale(images) for images in stored]
-    if len({scale for scale, s in zip(scales, stored, strict=True) if s.dtype.kind == "f"}) > 1:
-        raise CnnjaxError("some splits' pixels run from 0 to 1 and others' to 255; make them alike")
-    final = shape or own
-    blocks = (
-        block
-        for images, scale in zip(stored, scales, strict=True)
-        for block in pixels(images, final, scale)
-    )
-    return Supply(final, *number_classes(labels), blocks)
+    preparation = request.settle(own, lambda: _fit_scale(stored))
+    blocks = (block for images in stored for block in identified(images, preparation))
+    return Supply(preparation, *number_classes(labels), blocks)

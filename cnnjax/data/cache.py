@@ -1,10 +1,13 @@
 """Decoded images on disk, checked against their hash on every load and rebuilt if they fail."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
+import math
 import os
-from collections.abc import Callable, Iterable
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,40 +15,76 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from cnnjax.data.copies import find_copies
 from cnnjax.data.dataset import Collection
-from cnnjax.data.identity import Identity, first_alike, row_ids
-from cnnjax.data.preparation import Preparation
+from cnnjax.data.identity import Block, Identity, row_ids
+from cnnjax.data.preparation import Preparation, Request
 from cnnjax.errors import CnnjaxError
-from cnnjax.files import cache_folder, digest, replacing
-from cnnjax.geometry import Shape
+from cnnjax.files import cache_folder, digest, replacing, write_atomically
+from cnnjax.geometry import dimensions
+from cnnjax.limits import memory_bytes
 
-DECODING_VERSION = 1
-"""Raise this when IDX files or arrays would decode differently. It makes users download again."""
+DECODING_VERSION = 2
+"""Raise this when IDX files or arrays would decode differently, or other copies be found."""
+USABLE_SHARE = 0.9
+"""Of the free disk, or of the memory."""
+Meta = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Supply:
     """A source ready to be read. Its images come in blocks, so memory stays bounded."""
 
-    shape: Shape
+    preparation: Preparation
     classes: tuple[str, ...]
     labels: dict[str, np.ndarray]
     """By split, in the order in which the images come."""
-    blocks: Iterable[np.ndarray]
+    blocks: Iterable[Block]
+    doubts: Sequence[str] = ()
 
-    def description(self) -> dict[str, Any]:
-        counts = [(name, len(labels)) for name, labels in self.labels.items()]
-        return {"shape": self.shape, "classes": self.classes, "counts": counts}
-
+    @property
     def all_labels(self) -> np.ndarray:
         return np.concatenate(list(self.labels.values())).astype("<i4")
 
+    def check_fits(self, room: int, where: str) -> None:
+        count, shape = len(self.all_labels), self.preparation.shape
+        if (needed := count * math.prod(shape)) > USABLE_SHARE * room:
+            raise CnnjaxError(
+                f"{count:,} images of {dimensions(shape)} take {needed / 1e9:,.1f} GB, and there "
+                f"are {room / 1e9:,.1f} GB {where}; try a smaller data.shape"
+            )
+
+    def pour(self, write: Callable[[np.ndarray], Any]) -> tuple[Meta, Identity]:
+        """Hands over the pixels, block by block, and learns which images they are."""
+        content, labels, found = hashlib.sha256(), self.all_labels, []
+        for block in self.blocks:
+            write(pixels := np.ascontiguousarray(block.pixels))
+            content.update(pixels.data)
+            found.append((block.ids, row_ids(pixels), block.thumbnails))
+        ids, pixel_ids, thumbnails = map(np.concatenate, zip(*found, strict=True))
+        if len(ids) != len(labels):
+            raise CnnjaxError(f"the data has {len(labels):,} labels but {len(ids):,} images")
+        content.update(labels.data)
+        counts = [(name, len(labels)) for name, labels in self.labels.items()]
+        description = {"shape": self.preparation.shape, "classes": self.classes, "counts": counts}
+        meta = {"description": description, "content": content.hexdigest(), "doubts": self.doubts}
+        meta["preparation"] = dataclasses.asdict(self.preparation)
+        return meta, Identity(ids, pixel_ids, find_copies(thumbnails, ids, pixel_ids))
+
     def in_memory(self) -> Collection:
-        blocks = list(self.blocks)
-        images = np.ascontiguousarray(np.concatenate(blocks) if blocks[1:] else blocks[0])
-        content = hashlib.sha256(images.data)
-        content.update(self.all_labels().data)
-        return _collection(images, self.all_labels(), self.description(), content.hexdigest())
+        self.check_fits(memory_bytes(), "of memory")
+        images, filled = np.empty((len(self.all_labels), *self.preparation.shape), np.uint8), 0
+
+        def write(pixels: np.ndarray) -> None:
+            nonlocal images, filled
+            if len(pixels) == len(images):  # the user's own array needs no copy
+                images = pixels
+            else:
+                images[filled : filled + len(pixels)] = pixels
+            filled += len(pixels)
+
+        meta, identity = self.pour(write)
+        return _collection(images, self.all_labels, meta, identity)
 
 
 def file_stamp(paths: Iterable[str | Path]) -> str:
@@ -59,71 +98,86 @@ def file_stamp(paths: Iterable[str | Path]) -> str:
     return stamp.hexdigest()
 
 
-def cached(identity: list[Any], stamp: str, supply: Callable[[], Supply]) -> Collection:
-    """The entry for `identity`, built from `supply` unless it is whole and has this `stamp`."""
-    entry = cache_folder("data") / digest(identity)
-    entry.mkdir(exist_ok=True)
-    with FileLock(entry / "lock"):
-        return _read(entry, stamp) or _fill(entry, stamp, supply())
+def writable_cache(name: str) -> Path | None:
+    with contextlib.suppress(OSError):
+        if os.access(folder := cache_folder(name), os.W_OK):
+            return folder
+    return None
 
 
-def cached_at(
-    source: list[Any], shape: Shape | None, stamp: str, supply: Callable[[], Supply]
+def _entries(source: list[Any], request: Request) -> Iterator[Path]:
+    """Where earlier requests may have left what this one asks for, and last its own place."""
+    alike = Request(None, request.fit), Request(request.shape, request.fit), request
+    for each in dict.fromkeys(alike):
+        with contextlib.suppress(OSError):
+            yield cache_folder("data") / digest([*source, dataclasses.asdict(each)])
+
+
+def cached(
+    source: list[Any], request: Request, stamp: str, supply: Callable[[], Supply]
 ) -> Collection:
-    """A source at `shape`. Where that is its own shape, the entry that it may have serves."""
-    at_own_shape = cache_folder("data") / digest([*source, None])
-    if shape and at_own_shape.is_dir():
-        with FileLock(at_own_shape / "lock"):
-            if found := _read(at_own_shape, stamp, shape):
-                return found
-    return cached([*source, shape], stamp, supply)
+    """The source as requested, built from `supply` unless an entry is whole and has this stamp."""
+    entries, stamp = list(_entries(source, request)), f"{DECODING_VERSION} {stamp}"
+    for entry in entries:
+        if found := _read(entry, stamp, request):
+            return found
+    if not writable_cache("data"):
+        return supply().in_memory()
+    entries[-1].mkdir(exist_ok=True)
+    with FileLock(entries[-1] / "lock"):
+        return _read(entries[-1], stamp, request) or _fill(entries[-1], stamp, supply())
 
 
-def _check(description: dict[str, Any], content_hash: str, stamp: str) -> str:
-    return digest([description, content_hash, f"{DECODING_VERSION} {stamp}"])
+def _check(meta: Meta, identity: bytes, stamp: str) -> str:
+    return digest([meta, hashlib.sha256(identity).hexdigest(), stamp])
 
 
-def _read(entry: Path, stamp: str, shape: Shape | None = None) -> Collection | None:
-    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        meta = json.loads((entry / "meta.json").read_bytes())
-        if shape in (None, tuple(meta["description"]["shape"])):
-            with (entry / "content").open("rb") as file:
-                content_hash = hashlib.file_digest(file, "sha256").hexdigest()
-            if meta["check"] == _check(meta["description"], content_hash, stamp):
-                return _open(entry, meta["description"], content_hash)
+def _read(entry: Path, stamp: str, request: Request) -> Collection | None:
+    """It needs no lock: files are replaced whole, and what is mapped is what was hashed."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        meta, check = json.loads((entry / "meta.json").read_bytes())
+        if request.is_met_by(Preparation.from_description(meta["preparation"])):
+            identity = (entry / "identity").read_bytes()
+            if check == _check(meta, identity, stamp):
+                with (entry / "content").open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() == meta["content"]:
+                        return _open(file, meta, identity)
     return None
 
 
 def _fill(entry: Path, stamp: str, supply: Supply) -> Collection:
-    labels, description = supply.all_labels(), supply.description()
-    content, images = hashlib.sha256(), 0
+    (entry / "content").unlink(missing_ok=True)
+    supply.check_fits(shutil.disk_usage(entry).free, f"free in {entry.parents[1]} (CNNJAX_CACHE)")
     with replacing(entry / "content") as file:
-        for block in supply.blocks:
-            images += len(block)
-            pixels = np.ascontiguousarray(block).data
-            content.update(pixels)
-            file.write(pixels)
-        if images != len(labels):
-            raise CnnjaxError(f"the data has {len(labels):,} labels but {images:,} images")
-        content.update(labels.data)
-        file.write(labels.data)
-    check = _check(description, content.hexdigest(), stamp)
-    with replacing(entry / "meta.json") as file:
-        file.write(json.dumps({"description": description, "check": check}).encode())
-    return _open(entry, description, content.hexdigest())
+        meta, columns = supply.pour(lambda pixels: file.write(pixels.data))
+        file.write(supply.all_labels.data)
+    identity = b"".join(column.astype("<u8").tobytes() for column in columns)
+    write_atomically(entry / "identity", identity)
+    write_atomically(
+        entry / "meta.json", json.dumps([meta, _check(meta, identity, stamp)]).encode()
+    )
+    return _open(entry / "content", meta, identity)
 
 
-def _open(entry: Path, description: dict[str, Any], content_hash: str) -> Collection:
-    count = sum(size for _, size in description["counts"])
-    images = np.memmap(entry / "content", np.uint8, "r", shape=(count, *description["shape"]))
-    labels = np.fromfile(entry / "content", "<i4", offset=images.nbytes)
-    return _collection(np.asarray(images), labels, description, content_hash)
+def _open(file: Any, meta: Meta, identity: bytes) -> Collection:
+    ids, pixel_ids, copies = np.frombuffer(identity, "<u8").reshape(3, -1)
+    content = np.asarray(np.memmap(file, np.uint8, "r"))
+    images = content[: -4 * len(ids)].reshape(len(ids), *meta["description"]["shape"])
+    labels = np.frombuffer(content[-4 * len(ids) :].tobytes(), "<i4")
+    return _collection(images, labels, meta, Identity(ids, pixel_ids, copies.astype(np.int64)))
 
 
 def _collection(
-    images: np.ndarray, labels: np.ndarray, description: dict[str, Any], content_hash: str
+    images: np.ndarray, labels: np.ndarray, meta: Meta, identity: Identity
 ) -> Collection:
-    classes, counts = tuple(description["classes"]), dict(description["counts"])
-    ids, fingerprint = row_ids(images), digest([description, content_hash])
-    identity, preparation = Identity(ids, ids, first_alike(ids)), Preparation(images.shape[1:])
-    return Collection(images, labels, classes, counts, fingerprint, preparation, identity)
+    description = meta["description"]
+    return Collection(
+        images,
+        labels,
+        tuple(description["classes"]),
+        dict(description["counts"]),
+        digest([description, meta["content"]]),  # checkpoints of every format hold this
+        Preparation.from_description(meta["preparation"]),
+        identity,
+        doubts=meta["doubts"],
+    )

@@ -4,12 +4,11 @@ import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cnnjax.data.doubts import class_doubts, copy_doubts
-from cnnjax.data.identity import Identity
+from cnnjax.data.identity import Identity, joined
 from cnnjax.data.preparation import Preparation
 from cnnjax.files import digest
 from cnnjax.geometry import Shape, dimensions
@@ -49,6 +48,12 @@ class Collection:
         parts = np.split(np.arange(len(self.labels), dtype=np.int32), ends[:-1])
         return dict(zip(self.counts, parts, strict=True))
 
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """A number for each image. Copies share one, and so do the images of a table's group."""
+        copies = self.identity.copies
+        return copies if self.table_groups is None else joined(copies, self.table_groups)
+
     def name_of(self, index: int) -> str:
         """An image's file or, in arrays, its split and its row there."""
         if self.files:
@@ -70,11 +75,8 @@ class Dataset:
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
-    groups: np.ndarray
-    """A number for each image. Copies share one, and so do the images of a table's group."""
     provenance: dict[str, str]
     """Where each split came from, in words."""
-    origin: dict[str, Any]
 
     @property
     def images(self) -> np.ndarray:
@@ -88,6 +90,10 @@ class Dataset:
     @property
     def classes(self) -> tuple[str, ...]:
         return self.collection.classes
+
+    @property
+    def groups(self) -> np.ndarray:
+        return self.collection.groups
 
     @property
     def shape(self) -> Shape:

@@ -1,36 +1,21 @@
 """Image folders: one for each class, perhaps under train/, val/ and test/."""
 
-import logging
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-from cnnjax.data.cache import Supply, cached_at, file_stamp
-from cnnjax.data.dataset import SPLIT_NAMES, SPLITS, Collection
-from cnnjax.data.decoding import (
-    FoundColour,
-    decode_files,
-    find_pictures,
-    guess_shape,
-    is_picture,
-    visible,
-)
-from cnnjax.data.labels import number_classes
+from cnnjax.data.dataset import SPLIT_NAMES, SPLITS
+from cnnjax.data.doubts import counted, some
+from cnnjax.data.finding import find_files, find_pictures, is_picture, visible
+from cnnjax.data.listing import Listing
 from cnnjax.errors import CnnjaxError
-from cnnjax.geometry import Shape
 
-log = logging.getLogger(__name__)
-PICTURES_VERSION = 2
-"""Raise this when the same image files would decode to different pixels or labels."""
-
-
-def _classes(folder: Path) -> dict[str, list[str]]:
-    entries = visible(folder)
-    found = {entry.name: find_pictures(entry.path) for entry in entries if entry.is_dir()}
-    if loose := sum(map(is_picture, entries)):
-        log.warning("Leaving out %d images in %s that are in no class folder.", loose, folder)
-    return {name: files for name, files in found.items() if files}
+UNREAD_IMAGES = tuple(
+    f".{suffix}"
+    for suffix in "dcm nii jp2 jxl svg psd tga exr fits dng cr2 cr3 nef arw raw npy".split()  # noqa: SIM905
+)
+NO_CLASS = re.compile(r"un(labell?ed|sorted)|(.* )?copy( of .*| \d+)?|.* \(\d+\)", re.I)
 
 
 def _split_in(name: str) -> str:
@@ -69,28 +54,51 @@ def _split_folders(root: Path) -> dict[str, Path]:
     return {name: splits[name] for name in SPLITS if name in splits}
 
 
-def load_folder(root: Path, shape: Shape | None) -> Collection:
+def _doubts(
+    folder: Path, files: dict[str, list[str]], images: dict[str, list[str]]
+) -> Iterator[str]:
+    """About a folder of class folders, given all the files and the images of each."""
+    if loose := sum(is_picture(entry.name) and not entry.is_dir() for entry in visible(folder)):
+        yield f"Leaving out {counted(loose, 'image')} in {folder}, in no class folder."
+    if unread := [f for own in files.values() for f in own if f.lower().endswith(UNREAD_IMAGES)]:
+        yield f"Leaving out {counted(len(unread), 'file')} of an unread kind: {some(unread)}."
+    if empty := [name for name in files if name not in images]:
+        yield f"Leaving out {some(empty)} in {folder}, with no images."
+    if odd := [name for name in images if name.lower() in SPLIT_NAMES or NO_CLASS.fullmatch(name)]:
+        yield f"Taking {some(odd)} in {folder} as {'classes' if odd[1:] else 'a class'}."
+    spellings: dict[str, str] = {}
+    for name in images:
+        first = spellings.setdefault(re.sub(r"[\s_-]+", "", name).casefold() or name, name)
+        if first != name and len(name) > 1:
+            yield f"Taking '{first}' and '{name}' in {folder} as two classes."
+    inner = {}
+    for name, own in images.items():
+        start = len(os.fspath(folder / name)) + 1
+        if below := {file[start:].partition(os.sep)[0] for file in own if os.sep in file[start:]}:
+            inner[name] = sorted(below)
+    if inner:
+        name, below = next(iter(inner.items()))
+        yield (
+            f"The folders inside {some(list(inner))} are neither classes nor splits: "
+            f"all of {some([f'{name}/{each}' for each in below])} count as {name}."
+        )
+
+
+def list_folder(root: Path) -> Listing:
     if not root.is_dir():
-        raise CnnjaxError(f"{root} is not a folder")
-    found = {name: _classes(folder) for name, folder in _split_folders(root).items()}
-    found = {name: classes for name, classes in found.items() if classes}
-    if not found:
+        advice = "; for a table of labels, use data=csv" if root.suffix.lower() == ".csv" else ""
+        raise CnnjaxError(f"{root} is not a folder{advice}")
+    listing, splits = Listing([], {}), _split_folders(root)
+    if root not in splits.values():
+        listing.doubts.extend(_doubts(root, {}, {}))
+    for split, folder in splits.items():
+        files = {entry.name: find_files(entry.path) for entry in visible(folder) if entry.is_dir()}
+        images = {name: list(filter(is_picture, own)) for name, own in files.items()}
+        images = {name: own for name, own in images.items() if own}
+        listing.doubts.extend(_doubts(folder, files, images))
+        for name, own in images.items():
+            listing.files.extend(own)
+            listing.labels.setdefault(split, []).extend([name] * len(own))
+    if not listing.files:
         raise CnnjaxError(f"{root} has no images in class folders, such as {root}/cat/1.jpg")
-    files = [file for classes in found.values() for paths in classes.values() for file in paths]
-
-    def supply(shape: Shape, expect_grey: bool = False) -> Supply:
-        names = {
-            split: np.repeat(list(classes), [len(paths) for paths in classes.values()])
-            for split, classes in found.items()
-        }
-        return Supply(shape, *number_classes(names), decode_files(files, shape, expect_grey))
-
-    def guessed() -> Supply:
-        guess = guess_shape(files)
-        return supply(guess, expect_grey=guess[2] == 1)
-
-    entry = ["folder", str(root)], shape, f"{PICTURES_VERSION} {file_stamp(files)}"
-    try:
-        return cached_at(*entry, lambda: supply(shape) if shape else guessed())
-    except FoundColour:
-        return cached_at(*entry, lambda: supply((*guess_shape(files)[:2], 3)))
+    return listing

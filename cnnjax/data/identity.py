@@ -1,9 +1,18 @@
 """Images known by their content, wherever they lie and whatever they are called."""
 
 import hashlib
+import math
 from typing import NamedTuple
 
 import numpy as np
+
+
+class Block(NamedTuple):
+    """Some of a source's images, with what is known of each from before it was prepared."""
+
+    pixels: np.ndarray
+    ids: np.ndarray
+    thumbnails: np.ndarray
 
 
 class Identity(NamedTuple):
@@ -33,7 +42,8 @@ def content_id(content: bytes | memoryview) -> int:
 
 
 def row_ids(images: np.ndarray) -> np.ndarray:
-    rows = np.ascontiguousarray(images).reshape(len(images), -1).view(np.uint8)
+    rows = np.ascontiguousarray(images).reshape(len(images), math.prod(images.shape[1:]))
+    rows = rows.view(np.uint8)
     return np.fromiter((content_id(row.data) for row in rows), np.uint64, len(rows))
 
 

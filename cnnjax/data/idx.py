@@ -12,11 +12,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from cnnjax.data.arrays import Stored, supply_arrays
+from cnnjax.data.arrays import supply_arrays
 from cnnjax.data.cache import Supply
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS
+from cnnjax.data.preparation import Request
+from cnnjax.data.stored import Stored
 from cnnjax.errors import CnnjaxError
-from cnnjax.geometry import Shape, dimensions
+from cnnjax.geometry import dimensions
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 NAME = re.compile(r"(train|t10k|test|val)\w*[-_.](images|labels)[-_.]idx\d[-_.]\w+(\.gz)?$", re.I)
@@ -63,10 +65,16 @@ def _stored(path: Path) -> Stored:
             f"{path} is cut short or damaged: its header promises {dimensions(shape)} values, "
             f"but the file has {path.stat().st_size:,} bytes"
         )
-    return Stored.in_file(str(path), shape, dtype, lambda: _open(path, 4 + 4 * rank))
+    stored = Stored.in_file(str(path), shape, dtype, lambda: _open(path, 4 + 4 * rank))
+    if rank == 3 and path.name.lower().startswith("emnist"):  # it stores columns, not rows
+        upright = shape[0], shape[2], shape[1]
+        return Stored(
+            stored.name, upright, dtype, lambda: (b.swapaxes(1, 2) for b in stored.blocks())
+        )
+    return stored
 
 
-def supply_idx(files: Files, shape: Shape | None) -> Supply:
+def supply_idx(files: Files, request: Request) -> Supply:
     for split, part in files:
         if (split, other := "labels" if part == "images" else "images") not in files:
             raise CnnjaxError(f"{files[split, part]} has no file of {other} beside it")
@@ -75,4 +83,4 @@ def supply_idx(files: Files, shape: Shape | None) -> Supply:
         for split in SPLITS
         if (split, "images") in files
     }
-    return supply_arrays(splits, shape)
+    return supply_arrays(splits, request)

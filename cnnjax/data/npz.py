@@ -11,11 +11,12 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from cnnjax.data.arrays import Stored, supply_arrays
+from cnnjax.data.arrays import supply_arrays
 from cnnjax.data.cache import Supply
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS
+from cnnjax.data.preparation import Request
+from cnnjax.data.stored import Stored
 from cnnjax.errors import CnnjaxError
-from cnnjax.geometry import Shape
 
 PARTS = {"x": "images", "images": "images", "y": "labels", "labels": "labels"}
 
@@ -57,7 +58,7 @@ def _stored(path: Path, member: zipfile.ZipInfo) -> Stored:
     return Stored.in_file(name, shape, dtype, lambda: _member(path, member.filename, start))
 
 
-def supply_npz(path: Path, shape: Shape | None) -> Supply:
+def supply_npz(path: Path, request: Request) -> Supply:
     with _archive(path) as archive:
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
     found: dict[tuple[str, str], zipfile.ZipInfo] = {}
@@ -79,4 +80,4 @@ def supply_npz(path: Path, shape: Shape | None) -> Supply:
         split: (_stored(path, found[split, "images"]), _stored(path, found[split, "labels"]).read())
         for split in splits
     }
-    return supply_arrays(arrays, shape)
+    return supply_arrays(arrays, request)

@@ -1,12 +1,11 @@
 """How a picture becomes a network's uint8 input. A checkpoint keeps it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from cnnjax.data.depth import Scale
 from cnnjax.geometry import Shape
-
-Scale = tuple[float, float]
-"""The values that become black and white."""
 
 
 @dataclass(frozen=True)
@@ -23,3 +22,19 @@ class Preparation:
     @classmethod
     def from_description(cls, fields: dict[str, Any]) -> "Preparation":
         return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of a source. It decides the rest, unless a model has `fixed` everything."""
+
+    shape: Shape | None = None
+    fit: str = "stretch"
+    fixed: Preparation | None = None
+
+    def settle(self, shape: Shape, scale: Callable[[], Scale | None]) -> Preparation:
+        """Given the source's own shape, and how to fit its scale."""
+        return self.fixed or Preparation(self.shape or shape, self.fit, scale())
+
+    def is_met_by(self, found: Preparation) -> bool:
+        return found == self.fixed if self.fixed else self.shape in (None, found.shape)

@@ -1,115 +1,138 @@
-"""From the data settings, or a user's own arrays and files, to images."""
+"""From the data settings, or a user's own arrays, to a collection of images."""
 
 import dataclasses
-import os
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from cnnjax.config import DataConfig
-from cnnjax.data.arrays import Stored, as_array, check_one_scale, pixels, supply_arrays
-from cnnjax.data.cache import Supply, cached, cached_at, file_stamp
+from cnnjax.data.arrays import identified, supply_arrays
+from cnnjax.data.cache import Supply, cached, file_stamp, writable_cache
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS, Collection
-from cnnjax.data.decoding import decode_files, expand
-from cnnjax.data.folder import load_folder
+from cnnjax.data.folder import list_folder
 from cnnjax.data.idx import find_idx, supply_idx
+from cnnjax.data.listing import Listing, load_listing
 from cnnjax.data.npz import supply_npz
-from cnnjax.data.pictures import as_viewed
+from cnnjax.data.preparation import Preparation, Request
 from cnnjax.data.standard import STANDARD, mnist5k_file, supply_cifar10, supply_mnist5k
+from cnnjax.data.stored import Stored
+from cnnjax.data.table import list_table
 from cnnjax.errors import CnnjaxError, check_choice
-from cnnjax.files import absolute, cache_folder, digest
+from cnnjax.files import absolute, digest
 from cnnjax.geometry import Shape
 
 SHAPE_LIMIT = 4096
 
 
-def load_collection(config: DataConfig, shape: Shape | None, arrays: Any = None) -> Collection:
-    """The source's images at `shape`, or else at their own. `arrays` is data given in Python."""
-    source = config.source
-    if shape and max(shape) > SHAPE_LIMIT:
+def load_collection(
+    config: DataConfig, like: Shape | Preparation | None, arrays: Any = None
+) -> Collection:
+    """The source's images at a shape, or prepared as a model's were, or else at their own shape.
+
+    `arrays` is data given in Python.
+    """
+    if isinstance(like, Preparation):
+        request = Request(like.shape, like.fit, like)
+    else:
+        request = Request(like and tuple(like), config.fit)
+    if request.shape and max(request.shape) > SHAPE_LIMIT:
         raise CnnjaxError(f"data.shape is limited to {SHAPE_LIMIT} on each side")
-    if source == "arrays":
-        return supply_arrays(_splits(arrays), shape).in_memory()
-    if config.name is not None and source != "tfds":
-        raise CnnjaxError(f"data.name goes with data=tfds, not with data={source}")
+    if config.source == "arrays":
+        return supply_arrays(_splits(arrays), request).in_memory()
+    return _load(config, request)
+
+
+def _path(config: DataConfig) -> Path | None:
     path = None if config.path is None else absolute(config.path)
     if path and not path.exists():
         raise CnnjaxError(f"data.path {config.path} does not exist")
+    return path
+
+
+def list_files(config: DataConfig) -> Listing:
+    if not (path := _path(config)):
+        raise CnnjaxError(f"data={config.source} needs data.path")
+    return list_table(path) if config.source == "csv" else list_folder(path)
+
+
+def _load(config: DataConfig, request: Request) -> Collection:
+    source, path = config.source, _path(config)
+    if config.name is not None and source != "tfds":
+        raise CnnjaxError(f"data.name goes with data=tfds, not with data={source}")
     if source == "tfds":
-        return _load_tfds(config, path, shape)
+        return _load_tfds(config, path, request)
     if source == "mnist5k":
         if path:
             raise CnnjaxError("data.path needs a source, such as data=folder, data=npz or data=idx")
-        return cached_at(
-            [source], shape, file_stamp([mnist5k_file()]), lambda: supply_mnist5k(shape)
-        )
+        stamp = file_stamp([mnist5k_file()])
+        return cached([source], request, stamp, lambda: supply_mnist5k(request))
     if path:
-        return dataclasses.replace(_load_local(source, path, shape), place=digest(str(path)))
+        return dataclasses.replace(_load_local(config, path, request), place=digest(str(path)))
     if source not in STANDARD:
         raise CnnjaxError(f"data={source} needs data.path")
-    whole = cached([source], "published", lambda: _download(source, config.mirror))
-    if shape in (None, whole.images.shape[1:]):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (writable_cache("downloads") or Path(scratch)) / source
+        whole = cached([source], Request(), "published", lambda: _download(config, folder))
+    if request.fit == "stretch" and request.is_met_by(whole.preparation):
         return whole
-    return cached_at([source], shape, whole.fingerprint, lambda: _resized(whole, shape))
+    return cached([source, "resized"], request, whole.fingerprint, lambda: _resized(whole, request))
 
 
-def _load_tfds(config: DataConfig, path: Path | None, shape: Shape | None) -> Collection:
+def _load_tfds(config: DataConfig, path: Path | None, request: Request) -> Collection:
     name = config.name
     if name is None:
         raise CnnjaxError("data=tfds needs data.name, such as data.name=kmnist")
     if name in STANDARD and name != "mnist5k" and not path:  # these need no TensorFlow
-        return load_collection(config.model_copy(update={"source": name, "name": None}), shape)
+        return _load(config.model_copy(update={"source": name, "name": None}), request)
 
     def supply() -> Supply:
         from cnnjax.data.tfds import supply_tfds
 
-        return supply_tfds(name, path, shape)
+        return supply_tfds(name, path, request)
 
     stamp = file_stamp(sorted(path.glob(f"{name.partition(':')[0]}/**/*")) if path else [])
-    return cached_at(["tfds", name, str(path)], shape, stamp, supply)
+    return cached(["tfds", name, str(path)], request, stamp, supply)
 
 
-def _load_local(source: str, path: Path, shape: Shape | None) -> Collection:
+def _load_local(config: DataConfig, path: Path, request: Request) -> Collection:
+    source, files = config.source, []
     if source == "npz":
         files = [path]
     elif source == "cifar10":
         found = [*path.glob("*.bin"), *path.glob("*/*batch*.bin"), *path.glob("*binary.tar*")]
         files = sorted(found) if path.is_dir() else [path]
-    else:
-        files = [] if source == "folder" else list(find_idx(path).values())
-    if not files and source in ("folder", "cifar10"):
-        return load_folder(path, shape)
-    if not files:
+    elif source not in ("folder", "csv") and not (files := list(find_idx(path).values())):
         raise CnnjaxError(f"{path} is not a folder of IDX files such as train-images-idx3-ubyte.gz")
+    if not files:
+        return load_listing(["files", str(path)], list_files(config), request)
     stamp = file_stamp(files)
-    return cached_at([source, str(path)], shape, stamp, lambda: _supply(source, path, files, shape))
-
-
-def _supply(source: str, path: Path, files: list[Path], shape: Shape | None) -> Supply:
-    if source == "npz":
-        return supply_npz(path, shape)
-    supply = (
-        supply_cifar10(files, shape) if source == "cifar10" else supply_idx(find_idx(path), shape)
+    return cached(
+        [source, str(path)], request, stamp, lambda: _supply(source, path, files, request)
     )
+
+
+def _supply(source: str, path: Path, files: list[Path], request: Request) -> Supply:
+    if source == "npz":
+        return supply_npz(path, request)
+    if source == "cifar10":
+        return STANDARD[source].named(supply_cifar10(files, request))
+    supply = supply_idx(find_idx(path), request)
     return STANDARD[source].named(supply) if source in STANDARD else supply
 
 
-def _download(source: str, mirror: str | None) -> Supply:
-    from cnnjax.data.tfds import download
+def _download(config: DataConfig, folder: Path) -> Supply:
+    from cnnjax.data.downloads import download
 
-    # The cache's lock is held. What an earlier attempt left here is not to be trusted.
-    folder = cache_folder("downloads") / source
-    shutil.rmtree(folder, ignore_errors=True)
-    return _supply(source, folder, list(download(source, mirror, folder).values()), None)
+    files = download(config.source, config.mirror, folder)  # the cache's lock is held
+    return _supply(config.source, folder, files, Request())
 
 
-def _resized(whole: Collection, shape: Shape) -> Supply:
+def _resized(whole: Collection, request: Request) -> Supply:
     labels = {split: whole.labels[index] for split, index in whole.indices().items()}
-    return Supply(shape, whole.classes, labels, pixels(Stored.of("images", whole.images), shape))
+    preparation = request.settle(whole.preparation.shape, lambda: None)
+    blocks = identified(Stored.of("images", whole.images), preparation)
+    return Supply(preparation, whole.classes, labels, blocks)
 
 
 def _splits(data: Any) -> dict[str, tuple[Stored, Any]]:
@@ -127,32 +150,3 @@ def _splits(data: Any) -> dict[str, tuple[Stored, Any]]:
         for split in SPLITS
         if split in pairs
     }
-
-
-def image_blocks(images: Any, shape: Shape) -> Iterator[np.ndarray]:
-    """Files, their bytes, folders, Pillow images or an array of images, as uint8 (N, *shape)."""
-    images = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
-
-    def are(kind: Any) -> bool:
-        return isinstance(images, Sequence) and all(isinstance(image, kind) for image in images)
-
-    if are(str | os.PathLike):
-        return decode_files(expand(images), shape)
-    if are(bytes):
-        return decode_files(images, shape)
-    if are(Image.Image):
-        return (as_viewed(image, shape)[None] for image in images)
-    array = as_array("the array", images)
-    array = array[None] if _is_one_image(array.shape, shape) else array
-    check_one_scale(array)
-    return pixels(Stored.of("the array", array), shape)
-
-
-def _is_one_image(given: Shape, shape: Shape) -> bool:
-    if given in (shape, shape[:2]) or (given == (shape[2], *shape[:2]) and shape[2] > 1):
-        return True
-    return len(given) == 3 and given[2] in (1, 3) and shape[1] > 3
-
-
-def as_images(images: Any, shape: Shape) -> np.ndarray:
-    return np.concatenate([np.zeros((0, *shape), np.uint8), *image_blocks(images, shape)])

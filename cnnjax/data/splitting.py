@@ -6,7 +6,6 @@ import numpy as np
 
 from cnnjax.config import DataConfig
 from cnnjax.data.dataset import Collection, Dataset
-from cnnjax.data.identity import joined
 from cnnjax.errors import CnnjaxError
 
 
@@ -14,9 +13,7 @@ def split(collection: Collection, config: DataConfig, seed: int = 0) -> Dataset:
     """Hold out whichever of test and validation the source lacks. `seed` chooses the fold."""
     parts = collection.indices()
     _check(collection, config, parts)
-    groups = collection.identity.copies
-    if collection.table_groups is not None:
-        groups = joined(groups, collection.table_groups)
+    groups = collection.groups
     drawn = "the last" if config.split == "last" else "drawn"
     provenance = dict.fromkeys(parts, "as given")
     rng = np.random.default_rng(0)
@@ -47,9 +44,7 @@ def split(collection: Collection, config: DataConfig, seed: int = 0) -> Dataset:
     if config.limit and config.limit < len(parts["train"]):
         provenance["train"] = f"data.limit, of {len(parts['train']):,}"
         parts["train"] = _limited(collection, parts["train"], config.limit)
-    how = config.model_dump(include={"val_fraction", "test_fraction", "split", "split_seed"})
-    origin = {"content": collection.fingerprint, "split": how, "place": collection.place}
-    return Dataset(collection, groups=groups, provenance=provenance, origin=origin, **parts)
+    return Dataset(collection, provenance=provenance, **parts)
 
 
 def _check(collection: Collection, config: DataConfig, parts: dict[str, np.ndarray]) -> None:

@@ -1,92 +1,31 @@
-"""TensorFlow Datasets: its downloader and checksums, and its image classification sets."""
+"""The image classification sets of TensorFlow Datasets."""
 
-import functools
-import importlib.util
-import os
+import importlib
 import re
 import shutil
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import requests
 
+from cnnjax.data import depth
 from cnnjax.data.cache import Supply
+from cnnjax.data.copies import thumbnails
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS
-from cnnjax.data.decoding import SAMPLED_FILES, typical_shape
-from cnnjax.data.pictures import fit_array
+from cnnjax.data.finding import SAMPLED_FILES, typical_shape
+from cnnjax.data.identity import Block, row_ids
+from cnnjax.data.preparation import Request
+from cnnjax.data.resizing import fit, from_array
+from cnnjax.data.tfds_setup import check_reachable, fetching, import_tfds
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import cache_folder
-from cnnjax.geometry import Shape
-
-CONNECT_SECONDS, STALLED_SECONDS = 4, 60
-INSTALL_TENSORFLOW = "pip install tensorflow 'numpy<2.6'  (cnnjax's `tensorflow` extra)"
 
 
-@functools.cache
-def _tfds() -> Any:
-    """TFDS, with its look-ups of Google's cloud turned off."""
-    os.environ["NO_GCE_CHECK"] = "true"
-    import tensorflow_datasets as tfds
-    from tensorflow_datasets.core.download import downloader
-    from tensorflow_datasets.core.utils import gcs_utils
-
-    gcs_utils._is_gcs_disabled = True
-    # It offers no setting for these, and would wait for ever on a stalled connection.
-    downloader.MAX_RETRIES = 2
-    timeouts = CONNECT_SECONDS, STALLED_SECONDS
-    downloader._open_url = functools.partial(downloader._open_url, timeout=timeouts)
-    return tfds
-
-
-@contextmanager
-def _fetching(name: str, advice: str) -> Iterator[None]:
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except CnnjaxError:
-        raise
-    except Exception as error:  # TFDS, requests and each builder have errors of their own
-        missing = isinstance(error, ImportError) and "tensorflow" in str(error).lower()
-        if missing and importlib.util.find_spec("tensorflow") is None:
-            raise CnnjaxError(f"preparing {name} needs TensorFlow: {INSTALL_TENSORFLOW}") from None
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
-        raise CnnjaxError(f"could not fetch {name}: {reason}\n{advice}") from None
-
-
-def _check_reachable(url: str) -> None:
-    """TFDS itself would retry for minutes."""
-    if url.startswith("http"):
-        try:
-            requests.head(url, timeout=CONNECT_SECONDS)
-        except requests.RequestException as error:
-            raise OSError(f"cannot reach {url} ({type(error).__name__})") from None
-
-
-def download(name: str, mirror: str | None, into: Path) -> dict[str, Path]:
-    """The files that TFDS registers for a data set, by name, checked against its checksums."""
-    advice = f"With the files on this machine, add data.path=FOLDER to data={name}."
-    with _fetching(name, advice):
-        tfds = _tfds()
-        checksums = tfds.core.tfds_path("url_checksums") / f"{name}.txt"
-        infos = tfds.core.download.checksums.load_url_infos(checksums)
-        if mirror:
-            infos = {f"{mirror.rstrip('/')}/{info.filename}": info for info in infos.values()}
-        _check_reachable(next(iter(infos)))
-        manager = tfds.download.DownloadManager(
-            download_dir=into, url_infos=infos, force_checksums_validation=True
-        )
-        paths = manager.download({info.filename: url for url, info in infos.items()})
-    return {filename: Path(path).rename(into / filename) for filename, path in paths.items()}
-
-
-def supply_tfds(name: str, data_dir: Path | None, shape: Shape | None) -> Supply:
+def supply_tfds(name: str, data_dir: Path | None, request: Request) -> Supply:
     if not re.fullmatch(r"\w+(/[\w.+-]+)?(:[\d.*]+)?", name):
         raise CnnjaxError(f"data.name='{name}' is not of the form NAME, NAME/CONFIG or NAME:1.0.0")
-    with _fetching(name, "With a prepared copy on this machine, add data.path=TFDS_DATA_DIR."):
+    with fetching(name, "With a prepared copy on this machine, add data.path=TFDS_DATA_DIR."):
         try:
             splits = _open_splits(name, data_dir or cache_folder("tfds"))
         except Damaged as damage:
@@ -98,15 +37,26 @@ def supply_tfds(name: str, data_dir: Path | None, shape: Shape | None) -> Supply
     if not sources:
         raise CnnjaxError(f"{name} has no labelled train, validation or test split")
     first = next(iter(sources.values()))
-    sample = [first[row][image_key].shape for row in range(min(len(first), SAMPLED_FILES))]
-    final = shape or typical_shape([size[:2] for size in sample], colour=sample[0][2] > 1)
+    sample = [first[row][image_key] for row in range(min(len(first), SAMPLED_FILES))]
+    shape = typical_shape([image.shape[:2] for image in sample], colour=sample[0].shape[2] > 1)
+    deep = sample[0].dtype != np.uint8
+    preparation = request.settle(
+        shape, lambda: depth.fit_scale(depth.sampled(sample, 4096)) if deep else None
+    )
+    scale = preparation.scale or (depth.UNIT if sample[0].dtype.kind == "f" else depth.WORD)
 
-    def blocks() -> Iterator[np.ndarray]:
+    def blocks() -> Iterator[Block]:
         for source in sources.values():
             for example in source:
-                yield fit_array(example[image_key], final)[None]
+                raw = example[image_key][None]
+                raw = (
+                    raw.swapaxes(1, 2) if name.startswith("emnist") else raw
+                )  # as in its IDX files
+                levels = depth.eight_bits(raw, scale) if deep else raw
+                prepared = fit(from_array(levels[0]), preparation)[None]
+                yield Block(prepared, row_ids(raw), thumbnails(levels))
 
-    return Supply(final, classes, labels, blocks())
+    return Supply(preparation, classes, labels, blocks())
 
 
 class Damaged(Exception):
@@ -115,12 +65,12 @@ class Damaged(Exception):
 
 def _open_splits(name: str, data_dir: Path) -> tuple[str, tuple[str, ...], dict, dict]:
     """The images' key, the class names, and each labelled split's examples and labels."""
-    tfds = _tfds()
+    tfds = import_tfds()
     builder = _builder(tfds, name, data_dir)
     image_key, label_key = _keys(tfds, builder)
     if not builder.is_prepared():
         for url in list(builder.url_infos or ())[:1]:
-            _check_reachable(url)
+            check_reachable(url)
         options = tfds.download.DownloadConfig(try_download_gcs=False)
         builder.download_and_prepare(download_config=options, file_format="array_record")
     if builder.info.file_format not in tfds.core.FileFormat.with_random_access():

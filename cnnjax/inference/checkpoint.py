@@ -10,8 +10,9 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from cnnjax.errors import CnnjaxError
+from cnnjax.inference import format1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Arrays = dict[str, np.ndarray]
 
 
@@ -39,11 +40,12 @@ def decode(content: bytes, source: Path) -> tuple[Arrays, dict[str, Any]]:
     metadata = header.get("__metadata__") or {}
     if "cnnjax" not in metadata:
         raise CnnjaxError(f"{source} is a safetensors file, but not a cnnjax checkpoint")
-    if metadata.get("format_version") != str(FORMAT_VERSION):
+    if (version := metadata.get("format_version")) not in ("1", str(FORMAT_VERSION)):
         raise CnnjaxError(
-            f"{source} has checkpoint format {metadata.get('format_version')}, and this cnnjax "
-            f"reads format {FORMAT_VERSION}; upgrade cnnjax"
+            f"{source} has checkpoint format {version}, and this cnnjax "
+            f"reads up to format {FORMAT_VERSION}; upgrade cnnjax"
         )
     if metadata.get("sha256") != _checksum(arrays, metadata["cnnjax"]):
         raise CnnjaxError(f"{source} is damaged: its content does not match its checksum")
-    return arrays, json.loads(metadata["cnnjax"])
+    description = json.loads(metadata["cnnjax"])
+    return arrays, format1.migrate(description) if version == "1" else description

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from cnnjax.config import AugmentConfig, Config
 from cnnjax.custom_layers import check_unchanged, probe
-from cnnjax.data import Dataset, as_images, image_blocks
-from cnnjax.errors import CnnjaxError
+from cnnjax.data import Dataset, Preparation, as_images, image_blocks
+from cnnjax.data.dataset import SPLITS
+from cnnjax.errors import CnnjaxError, whole_number
 from cnnjax.execution.feed import Feed
 from cnnjax.execution.forward import Forward, Scaling
 from cnnjax.execution.scoring import Scorer
@@ -38,11 +39,11 @@ class Classifier:
     def probabilities(self, images: Any) -> np.ndarray:
         """(N, classes), for image files or arrays, which are prepared as in training."""
         total: Any = 0.0
-        for shape in dict.fromkeys(model.network.input_shape for model in self.members):
-            alike = [model for model in self.members if model.network.input_shape == shape]
+        for how in dict.fromkeys(model.preparation for model in self.members):
+            alike = [model for model in self.members if model.preparation == how]
             sums = [
                 sum(model.probabilities_at(part, np.arange(len(part))) for model in alike)
-                for part in _portions(image_blocks(images, shape), shape)
+                for part in _portions(image_blocks(images, how), how.shape)
             ]
             total += np.concatenate(sums)
         return np.asarray(total) / len(self.members)
@@ -50,6 +51,14 @@ class Classifier:
     def predict(self, images: Any) -> list[str]:
         """Each image's class name."""
         return [self.classes[best] for best in self.probabilities(images).argmax(1)]
+
+    def top(self, images: Any, k: int = 5) -> list[list[tuple[str, float]]]:
+        """Each image's `k` likeliest classes, with their probabilities."""
+        k, probabilities = whole_number("top", k), self.probabilities(images)
+        return [
+            [(self.classes[c], float(row[c])) for c in np.argsort(-row, kind="stable")[:k]]
+            for row in probabilities
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,23 +70,34 @@ class Model(Classifier):
     loss: str = "cross_entropy"
     augment: AugmentConfig = field(default_factory=AugmentConfig, repr=False)
     origin: dict[str, Any] = field(default_factory=dict, repr=False)
-    """The training data's `Dataset.origin`, so that evaluation can keep to held-out images."""
+    """A hash of the training data and, from format 1, how it was split and where it lay."""
+    preparation: Preparation = field(default=Preparation(()), repr=False)
+    """Its shape is always the network's."""
+    record: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    """Hashes of each split's images, so that evaluation can keep to held-out ones."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(preparation=replace(self.preparation, shape=self.network.input_shape))
 
     @classmethod
     def trained_on(
         cls, data: Dataset, network: Network, params: Params, scaling: Scaling, config: Config
     ) -> "Model":
-        loss, augment = config.train.loss, config.augment
-        return cls(network, params, data.classes, scaling, loss, augment, data.origin)
+        loss, augment, source = config.train.loss, config.augment, data.collection
+        known = {"content": source.fingerprint}, source.preparation, data.record
+        return cls(network, params, data.classes, scaling, loss, augment, *known)
 
     @property
     def members(self) -> Sequence["Model"]:
         return [self]
 
+    def pixels(self, images: Any) -> np.ndarray:
+        """Image files or arrays, prepared as in training: uint8 (N, H, W, C)."""
+        return as_images(images, self.preparation)
+
     def inputs(self, images: Any) -> np.ndarray:
         """Image files or arrays as the float32 batch that `cnnjax.apply` takes."""
-        pixels = as_images(images, self.network.input_shape)
-        return np.asarray((pixels - self.scaling.mean) / self.scaling.std, "f4")
+        return np.asarray((self.pixels(images) - self.scaling.mean) / self.scaling.std, "f4")
 
     def probabilities_at(self, pixels: np.ndarray, index: np.ndarray) -> np.ndarray:
         """For `pixels[index]`, uint8 of the network's shape, read a block at a time."""
@@ -95,8 +115,10 @@ class Model(Classifier):
             for key, array in weights.items()
         }
         arrays |= {f"input/{key}": array for key, array in self.scaling._asdict().items()}
+        arrays |= {f"images/{split}": hashes for split, hashes in self.record.items()}
         views = self.augment.model_dump(include=VIEW_FIELDS)
         description = {"classes": self.classes, "loss": self.loss, "views": views}
+        description["preparation"] = asdict(self.preparation)
         return arrays, {"network": self.network.describe(), **description, "origin": self.origin}
 
     @classmethod
@@ -109,7 +131,11 @@ class Model(Classifier):
         scaling = Scaling(arrays["input/mean"], arrays["input/std"])
         views = AugmentConfig(**description["views"])
         classes, loss, origin = (description[key] for key in ("classes", "loss", "origin"))
-        return cls(network, params, tuple(classes), scaling, loss, views, origin)
+        preparation = Preparation.from_description({"shape": (), **description["preparation"]})
+        record = {name: arrays[key] for name in SPLITS if (key := f"images/{name}") in arrays}
+        return cls(
+            network, params, tuple(classes), scaling, loss, views, origin, preparation, record
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         arrays, description = self.contents()

@@ -3,6 +3,7 @@
 import ast
 import importlib.metadata
 import importlib.util
+import re
 import tempfile
 from pathlib import Path
 
@@ -18,13 +19,20 @@ REQUIREMENTS = (
     *("mlflow", "jax", "jaxlib", "optax", "numpy", "pandas", "pillow", "simplejpeg"),
     *("safetensors", "pydantic", "pyyaml", "filelock", "platformdirs", "joblib", "psutil", "tqdm"),
 )
+OTHER_FORMATS = re.compile(
+    r"\.(onnx|ort|pth?|pt2|bin|ckpt|pkl|pickle|joblib|h5|hdf5|keras|pb|tflite|mlmodel|mlpackage"
+    r"|gguf|engine|msgpack|np[yz]|json|ya?ml|csv|txt|zip|tar|t?gz)",
+    re.IGNORECASE,
+)
 
 
 def export_model(model: Model, out: Path) -> None:
     """To a folder or, if `out` is named like one, to a checkpoint file."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise CnnjaxError(f"{out} already exists; choose another name, or remove it")
-    if out.suffix == ".safetensors":
+    if OTHER_FORMATS.fullmatch(out.suffix):
+        raise CnnjaxError(f"cannot export to {out.suffix}: name a folder, or a .safetensors file")
+    if out.suffix.lower() == ".safetensors":
         model.save(out)
         return
     configure_mlflow()
@@ -32,6 +40,7 @@ def export_model(model: Model, out: Path) -> None:
 
     modules = {type(layer).__module__ for _, layer, _ in custom_layers(model.network)}
     code = {PACKAGE} | _users_code(modules)
+    needs = REQUIREMENTS + (("pi-heif",) if importlib.util.find_spec("pi_heif") else ())
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         model.save(Path(scratch, WEIGHTS))
@@ -42,7 +51,7 @@ def export_model(model: Model, out: Path) -> None:
             data_path=str(Path(scratch, WEIGHTS)),
             code_paths=sorted(map(str, code)),
             model_config={"imports": sorted(modules)},
-            pip_requirements=[f"{p}=={importlib.metadata.version(p)}" for p in REQUIREMENTS],
+            pip_requirements=[f"{p}=={importlib.metadata.version(p)}" for p in needs],
         )
         Path(scratch, "model").replace(out)
 

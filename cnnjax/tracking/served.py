@@ -38,7 +38,7 @@ def _images(inputs: Any) -> np.ndarray | list[bytes]:
     """Text is always a file's content, never its name: a client may read nothing of the server."""
     array = np.asarray(inputs)
     if array.dtype.kind in "biuf":
-        return array.astype(np.float32)  # JSON may write 1.0 as 1
+        return array.astype(np.float64)  # JSON may write 1.0 as 1
     try:
         return [base64.b64decode(text) for text in array.ravel()]
     except (binascii.Error, TypeError, ValueError):

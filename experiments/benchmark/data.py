@@ -28,10 +28,11 @@ def pillow_loop(work: Work) -> float:
 
 
 def load_folder(work: Work) -> float:
-    from cnnjax.data import folder
+    from cnnjax.config import DataConfig
+    from cnnjax.data import load_collection
 
     started = time.perf_counter()
-    folder.load_folder(Path(work["folder"]), None)
+    load_collection(DataConfig(source="folder", path=str(work["folder"])), None)
     return time.perf_counter() - started
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from cnnjax import CnnjaxError
 from cnnjax.config import DataConfig
-from cnnjax.data import arrays, load_collection, split
+from cnnjax.data import load_collection, split, stored
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 7), np.uint8)
@@ -30,7 +30,7 @@ def npz(shape=None, save=np.savez, **members):
     ],
 )
 def test_forms_of_images(images, monkeypatch):
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", 150)
+    monkeypatch.setattr(stored, "BLOCK_BYTES", 150)
     data = npz(x_train=images, y_train=LABELS, save=np.savez_compressed)
     assert data.images.tolist() == IMAGES[..., None].tolist()
 
@@ -61,7 +61,6 @@ def test_flat_rows_and_resizing():
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        ({"x": IMAGES / 128 - 1, "y": LABELS}, "black and white are unclear"),
         ({"x": IMAGES % 2, "y": LABELS}, "only the integers 0 and 1"),
         ({"x": IMAGES * np.nan, "y": LABELS}, "not numbers"),
         ({"x": IMAGES.reshape(6, -1), "y": LABELS}, "flat rows need data.shape"),

@@ -7,7 +7,7 @@ from PIL import Image
 
 from cnnjax import CnnjaxError
 from cnnjax.config import DataConfig
-from cnnjax.data import decoding, load_collection
+from cnnjax.data import decoding, finding, load_collection
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -71,7 +71,7 @@ def test_a_class_that_training_lacks_is_an_error():
 
 
 def test_the_shape_is_the_median_and_one_colour_file_makes_it_colour(monkeypatch):
-    monkeypatch.setattr(decoding, "SAMPLED_FILES", 3)
+    monkeypatch.setattr(finding, "SAMPLED_FILES", 3)
     make(*(f"a/{number}.png" for number in range(7)))
     make("b/0.png", size=(30, 50), colour=(255, 0, 0))
     assert load().images.shape == (8, 4, 6, 3)

@@ -10,7 +10,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from cnnjax import CnnjaxError
 from cnnjax.data import as_images
-from cnnjax.data.decoding import guess_shape
+from cnnjax.data.finding import guess_shape
 
 GREYS = np.array([[0, 60, 130, 255]] * 2, np.uint8)
 

@@ -16,7 +16,8 @@ import pytest
 from cnnjax import CnnjaxError
 from cnnjax.config import DataConfig
 from cnnjax.data import load_collection
-from cnnjax.data.tfds import _builder, _tfds
+from cnnjax.data.tfds import _builder
+from cnnjax.data.tfds_setup import import_tfds
 from tests.helpers import unused_port
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -89,7 +90,7 @@ def test_local_files_stand_in_for_a_download(mnist_folder):
 
 @pytest.fixture(scope="module")
 def builders():
-    tfds = _tfds()
+    tfds = import_tfds()
 
     class Squares(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
@@ -127,7 +128,7 @@ def builders():
 
 
 def test_stock_builders_are_found():
-    assert _builder(_tfds(), "kmnist", Path("none")).info.features["label"].num_classes == 10
+    assert _builder(import_tfds(), "kmnist", Path("none")).info.features["label"].num_classes == 10
 
 
 def test_any_image_classification_set(builders):

@@ -90,9 +90,8 @@ def test_evaluation_scores_all_of_other_data_and_matches_classes_by_name(trained
     result = cj.evaluate(trained.model, (images, labels))
     logits = cj.apply(trained.model.network, trained.model.params, trained.model.inputs(images))
     right = np.array(logits).argmax(1) == labels
-    assert result.per_class == {
-        str(label): {"images": (labels == label).sum(), "accuracy": right[labels == label].mean()}
-        for label in (1, 2)
+    assert {name: (own["images"], own["accuracy"]) for name, own in result.per_class.items()} == {
+        str(label): ((labels == label).sum(), right[labels == label].mean()) for label in (1, 2)
     }
     assert result.confusion.trace() == right.sum()
     with pytest.raises(cj.CnnjaxError, match="unknown class '7'"):
