@@ -37,10 +37,9 @@ def _shrinking(size: int, to: int) -> np.ndarray:
 
 
 def _shrunk(planes: np.ndarray, side: int) -> np.ndarray:
-    """(..., H, W) as (..., side, side)."""
-    *rest, height, width = planes.shape
-    narrow = planes.reshape(-1, width) @ _shrinking(width, side).T
-    return _shrinking(height, side) @ narrow.reshape(*rest, height, side)
+    """(..., H, W) as (..., side, side). One large product would set BLAS's threads spinning."""
+    height, width = planes.shape[-2:]
+    return _shrinking(height, side) @ planes @ _shrinking(width, side).T.copy()
 
 
 def thumbnails(images: np.ndarray, sides: np.ndarray | None = None) -> np.ndarray:
@@ -75,8 +74,8 @@ def _slices(count: int, step: int = 4096) -> list[slice]:
 
 def _features(small: np.ndarray) -> np.ndarray:
     """The low frequencies, which saving and resizing change least."""
-    to_features = np.kron(*[_shrinking(SIDE, 6)] * 2).T
-    brightness = [small[s, BRIGHTNESS].astype("f4") @ to_features for s in _slices(len(small))]
+    planes = small[:, BRIGHTNESS].reshape(-1, SIDE, SIDE)
+    brightness = [_shrunk(planes[s].astype("f4"), 6).reshape(-1, 36) for s in _slices(len(small))]
     colour = small[:, COLOUR].reshape(len(small), 2, -1).mean(2, dtype="f4")
     features = np.hstack([np.concatenate(brightness), colour])
     return features - features.mean(0)
@@ -85,13 +84,14 @@ def _features(small: np.ndarray) -> np.ndarray:
 def _neighbours(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of indices: in each tree, every point and the nearest before it in its leaf."""
     count, rng = len(features), np.random.default_rng(0)
-    depth = math.ceil(math.log2(count / LEAF)) if count > 8 * LEAF else 0
+    depth = math.ceil(math.log2(count / LEAF)) if count > 4 * LEAF else 0
     size = math.ceil(count / 2**depth)
     later = np.triu(np.full((size, size), np.inf, "f4"))
     pairs = []
     for _ in range(TREES if depth else 1):
         leaves = np.resize(rng.permutation(count), (1, size << depth))
-        for heights in rng.standard_normal((depth, features.shape[1]), "f4") @ features.T:
+        for direction in rng.standard_normal((depth, features.shape[1]), "f4"):
+            heights = np.einsum("pf,f->p", features, direction)
             half = leaves.shape[1] // 2
             order = np.argpartition(heights[leaves], half, axis=1)
             leaves = np.take_along_axis(leaves, order, 1).reshape(-1, half)

@@ -1,6 +1,7 @@
 """What is suspect about a data set's labels and splits."""
 
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -32,12 +33,13 @@ def class_doubts(data: "Dataset") -> Iterator[str]:
 def copy_doubts(collection: "Collection") -> Iterator[str]:
     copies, labels = collection.identity.copies, collection.labels
 
+    def name(index: int) -> str:
+        files = collection.files
+        above = os.path.commonpath([files[0], files[-1]]) + os.sep if files else ""
+        return collection.name_of(index).removeprefix(above)
+
     def pairs(left: np.ndarray, right: np.ndarray) -> str:
-        names = [
-            f"{collection.name_of(a)} = {collection.name_of(b)}"
-            for a, b in zip(left.tolist(), right.tolist(), strict=True)
-        ]
-        return some(names, "; ")
+        return some([f"{name(a)} = {name(b)}" for a, b in zip(left, right, strict=True)], "; ")
 
     if len(other := np.flatnonzero(labels != labels[copies])):
         pictures = counted(len(np.unique(copies[other])), "picture")
@@ -52,6 +54,6 @@ def copy_doubts(collection: "Collection") -> Iterator[str]:
             yield f"{images} with a copy in {first}: {pairs(shared, twin[copies[shared]])}."
         groups = collection.table_groups
         if groups is not None and len(both := np.intersect1d(groups[earlier], groups[later])):
-            example = collection.name_of(later[np.isin(groups[later], both)][0])
+            example = name(later[np.isin(groups[later], both)][0])
             divided = counted(len(both), "group")
             yield f"The table puts {divided} in both {first} and {second}, as with {example}."

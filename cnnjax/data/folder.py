@@ -77,10 +77,10 @@ def _doubts(
         if below := {file[start:].partition(os.sep)[0] for file in own if os.sep in file[start:]}:
             inner[name] = sorted(below)
     if inner:
-        name, below = next(iter(inner.items()))
+        name, folders = next(iter(inner.items()))
         yield (
             f"The folders inside {some(list(inner))} are neither classes nor splits: "
-            f"all of {some([f'{name}/{each}' for each in below])} count as {name}."
+            f"all of {some([f'{name}/{each}' for each in folders])} count as {name}."
         )
 
 

@@ -21,7 +21,8 @@ class Preparation:
 
     @classmethod
     def from_description(cls, fields: dict[str, Any]) -> "Preparation":
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+        scale = fields.get("scale")
+        return cls(**fields | {"shape": tuple(fields["shape"]), "scale": scale and tuple(scale)})
 
 
 @dataclass(frozen=True)

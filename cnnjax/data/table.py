@@ -38,8 +38,7 @@ def _text(table: Path) -> str:
         raise CnnjaxError(f"data=csv needs a CSV file of at most 500 MB, and {table} is not one")
     encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
     found = charset_normalizer.from_bytes(table.read_bytes(), cp_isolation=encodings, threshold=9)
-    text = next((str(match) for name in encodings for match in found if name in match), "\0")
-    if "\0" in text:
+    if (best := found.best()) is None or "\0" in (text := str(best)):
         raise CnnjaxError(f"{table} is not text: save it as CSV in UTF-8")
     return text
 
