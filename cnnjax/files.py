@@ -14,6 +14,8 @@ import platformdirs
 PACKAGE = Path(__file__).parent
 # A wheel carries conf/ inside the package; a checkout has it alongside.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+WORK = ".cnnjax"
+"""In a project's folder: unfinished work, and the record of its latest commands."""
 
 
 def absolute(path: str, root: Path | None = None) -> Path:
@@ -53,6 +55,11 @@ def write_atomically(path: Path, content: bytes) -> None:
 def digest(value: Any) -> str:
     """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def fresh_file(root: Path, identity: str) -> Path:
+    """It holds the token of a `fresh=true` command until that has run to its end."""
+    return root / WORK / f"fresh-{digest(identity)}"
 
 
 def as_text(cell: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 
 def die_with(command: int) -> None:
-    """End this worker with the command that started it, even if that is killed outright."""
+    """End this process and its children with `command`, even if that is killed outright."""
     import psutil
 
     def watch() -> None:
@@ -17,6 +17,9 @@ def die_with(command: int) -> None:
             process = psutil.Process(command)
             while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(0.2)
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
         os._exit(1)
 
     if command != os.getpid():

@@ -7,6 +7,7 @@ defaults:
   - _self_
   - experiment: null
   - variant: null  # one case of an experiment, where several settings change together
+  - override hydra/sweeper: cnnjax
   - override hydra/launcher: cnnjax
   - override hydra/job_logging: file
 

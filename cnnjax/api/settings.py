@@ -4,20 +4,26 @@ import functools
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from cnnjax.architecture import build_network
 from cnnjax.config import Config, validate
-from cnnjax.config.presets import compose
+from cnnjax.config.presets import choices, compose
 from cnnjax.data import Loader, load_collection
 from cnnjax.data.standard import declared_shape
 from cnnjax.network import Network
+from cnnjax.sweep.requests import Request, with_defaults
+
+
+def chosen(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Through JSON, tuples and NumPy's numbers become what the shell would have given."""
+    plain = choices({key: _plain(value) for key, value in settings.items()})
+    return json.loads(json.dumps(plain, default=lambda value: value.tolist()))
 
 
 def config_tree(settings: Mapping[str, Any]) -> dict[str, Any]:
-    tree = compose({key: _plain(value) for key, value in settings.items()})
-    # Through JSON, tuples and NumPy's numbers become what the shell would have given.
-    return json.loads(json.dumps(tree, default=lambda value: value.tolist()))
+    return compose(chosen(settings))
 
 
 def _plain(value: Any) -> Any:
@@ -40,6 +46,7 @@ def declared_network(config: Config) -> Network:
     return build_network(config.model, *declared_shape(config))
 
 
-def design(model: Any = "one_conv", **settings: Any) -> Network:
+def design(model: Any = None, **settings: Any) -> Network:
     """The network of a preset or a YAML file, as `cnnjax summary` builds it. It reads no data."""
-    return declared_network(validate(config_tree({"model": model, **settings})))
+    own = chosen(settings if model is None else {"model": model, **settings})
+    return declared_network(validate(with_defaults([Request(own)], Path.cwd())[0].config))

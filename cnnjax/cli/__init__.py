@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import logging
 import os
 import signal
 import sys
@@ -10,7 +11,7 @@ from types import FrameType
 from typing import NoReturn
 
 from cnnjax.errors import CnnjaxError, check_choice
-from cnnjax.tracking.location import redact
+from cnnjax.tracking.location import Location, redact
 
 COMMANDS = {
     "train": ("train", "[-m] [overrides]", "train one network, or with -m a sweep; a Hydra app"),
@@ -27,7 +28,7 @@ EXAMPLE = "cnnjax train -m model.stride=1,2 model.window=3,5 model.pool=max,avg,
 
 def usage() -> str:
     lines = [f"  {f'{name} {form}':32}{what}" for name, (_, form, what) in COMMANDS.items()]
-    notes = "RUN is an MLflow run id, a checkpoint file, or `best`. Each command takes --help."
+    notes = "RUN is a run's id or name, a checkpoint file, or `best`. Each command takes --help."
     return "\n".join(["usage: cnnjax COMMAND ...\n", *lines, "", notes, f"Try: {EXAMPLE}"])
 
 
@@ -44,6 +45,27 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt(number)
 
 
+class _Once(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (line := record.getMessage()) not in self.said:
+            self.said.add(line)
+            print(line, file=sys.stderr)
+
+
+def _prepare_store() -> None:
+    """Mend this folder's store if it has moved, and say which run each reference leads to."""
+    from cnnjax.tracking.catalog import choices
+    from cnnjax.tracking.database import follow_move
+
+    follow_move(Location.of("mlflow.db"))
+    choices.handlers, choices.propagate = [_Once()], False
+    choices.setLevel(logging.INFO)
+
+
 def _dispatch(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(usage())
@@ -55,6 +77,7 @@ def _dispatch(arguments: list[str]) -> int:
     if name == "serve":
         raise CnnjaxError("`cnnjax export RUN` writes a model, and says how to serve it")
     check_choice("command", name, COMMANDS)
+    _prepare_store()
     module = importlib.import_module(f"cnnjax.cli.{COMMANDS[name][0]}")
     return getattr(module, name)(rest) or 0
 
@@ -66,7 +89,7 @@ def run(arguments: list[str]) -> int:
         status = _dispatch(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)
+        os._exit(141)  # as after SIGPIPE, which Windows lacks
     except (CnnjaxError, OSError) as error:
         print(f"error: {redact(str(error))}", file=sys.stderr)
         return 1

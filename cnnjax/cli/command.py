@@ -3,8 +3,10 @@
 import dataclasses
 import json
 import os
-import time
+import shlex
 from dataclasses import dataclass
+
+from cnnjax.tracking.location import redact
 
 VARIABLE = "CNNJAX_COMMAND"
 
@@ -13,17 +15,19 @@ VARIABLE = "CNNJAX_COMMAND"
 class Command:
     overrides: list[str]
     pid: int
-    started: float
+    typed: str
 
     @classmethod
-    def publish(cls, overrides: list[str]) -> None:
-        command = cls(overrides, os.getpid(), time.time())
+    def publish(cls, overrides: list[str], words: list[str]) -> "Command":
+        command = cls(overrides, os.getpid(), shlex.join(["cnnjax", *map(redact, words)]))
         os.environ[VARIABLE] = json.dumps(dataclasses.asdict(command))
+        return command
 
     @classmethod
     def current(cls) -> "Command":
         return cls(**json.loads(os.environ[VARIABLE]))
 
-    def identity(self, fresh: bool) -> str:
+    @property
+    def identity(self) -> str:
         """The same command typed again carries on the same sweep."""
-        return json.dumps([self.overrides, fresh and self.started])
+        return json.dumps(self.overrides)

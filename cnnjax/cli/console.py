@@ -7,14 +7,17 @@ import sys
 
 from tqdm import tqdm
 
-from cnnjax.cli.table import percent, trial_table
+from cnnjax.cli.table import percent, remarks, trial_table
 from cnnjax.sweep.runner import Sweep
-from cnnjax.tracking.models import prepare_best
 
 
 class Console(logging.Handler):
+    stdout_is_taken = False
+    """By JSON, say."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        is_aside = record.levelno >= logging.WARNING or self.stdout_is_taken
+        stream = sys.stderr if is_aside else sys.stdout
         with contextlib.suppress(OSError):  # a closed pipe or a full disk must cost no training
             tqdm.write(self.format(record), stream)
             stream.flush()
@@ -37,13 +40,16 @@ def print_outcome(sweep: Sweep) -> None:
     if sweep.part_of:
         for result in results:
             accuracy = f"{percent(result.val_accuracy)}% on validation"
-            print(f"{result.name}: {accuracy if result.metrics else result.reason}", flush=True)
+            accuracy += f"; it {result.caveat}" if result.caveat else ""
+            scored = result.val_accuracy is not None
+            print(f"{result.name}: {accuracy if scored else result.reason}", flush=True)
         return
     print(f"\n{trial_table(results)}\n")
+    for remark in remarks(results):
+        print(remark)
     if reused := sum(result.reused for result in results):
         print(f"Reused {reused} of {len(results)} trials from earlier runs; fresh=true retrains.")
     if sweep.tracked:
         named = sweep.config.tracking.uri
         where = " " + shlex.quote(f"tracking.uri={sweep.location}") if named else ""
         print(f"Dashboard: cnnjax ui{where}\nReport:    cnnjax report{where}")
-        prepare_best(sweep.location)

@@ -5,51 +5,44 @@ import functools
 import re
 from collections.abc import Sequence
 
-from hydra._internal.config_loader_impl import get_overrides_dirname
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from cnnjax.config import KEYS, LAYER_KEYS
 
 
 class JobConfigs:
-    """Takes the place of the loader's `load_sweep_config`, which needs 45 ms for a job.
+    """Hydra needs 45 ms for a job. Jobs that differ only in plain values share one composition."""
 
-    Jobs that choose the same presets and differ only in plain values are copies of the first.
-    """
-
-    def __init__(self, loader: ConfigLoader) -> None:
-        self.compose = loader.load_sweep_config
+    def __init__(self, loader: ConfigLoader, master: DictConfig) -> None:
+        self.compose = functools.partial(loader.load_sweep_config, master)
         self.parse = functools.cache(OverridesParser.create().parse_override)
         self.templates: dict[tuple[str | None, ...], DictConfig] = {}
-        self.checked: dict[tuple[str, ...], DictConfig] = {}
-        vars(loader)["load_sweep_config"] = self._check
 
-    def _check(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
-        """The sweeper composes every job to check it, before the launcher needs the same."""
-        self.checked[tuple(sweep_overrides)] = config = self._load(master_config, sweep_overrides)
-        return config
-
-    def take(self, master: DictConfig, lines: Sequence[str]) -> DictConfig:
-        return self.checked.pop(tuple(lines), None) or self._load(master, list(lines))
-
-    def _load(self, master: DictConfig, lines: list[str]) -> DictConfig:
+    def borrow(self, lines: Sequence[str], number: int) -> DictConfig:
+        """A job's config, which is good until the next call."""
         overrides = [self.parse(line) for line in lines]
-        if any(map(_depends_on_order, overrides)):
-            return self.compose(master, lines)
-        form = tuple(_without_plain_value(override) for override in overrides)
+        is_unique = any(map(_depends_on_order, overrides))
+        form = tuple(lines if is_unique else map(_without_plain_value, overrides))
         if form not in self.templates:
-            self.templates[form] = self.compose(master, lines)
-        config = copy.deepcopy(self.templates[form])
-        for override in filter(_is_plain, overrides):
+            self.templates[form] = self.compose(list(lines))
+        config = self.templates[form]
+        for override in () if is_unique else filter(_is_plain, overrides):
             OmegaConf.update(config, override.key_or_group, override.value())
         task = [override for override in overrides if not override.is_hydra_override()]
         naming = config.hydra.job.config.override_dirname
-        config.hydra.job.override_dirname = get_overrides_dirname(overrides=task, **naming)
+        named = sorted(str(o.input_line) for o in task if o.key_or_group not in naming.exclude_keys)
         config.hydra.overrides.task = [override.input_line for override in task]
+        with open_dict(config):
+            job = config.hydra.job
+            job.override_dirname = naming.item_sep.join(named).replace("=", naming.kv_sep)
+            job.id = job.num = number
         return config
+
+    def copy(self, lines: Sequence[str], number: int) -> DictConfig:
+        return copy.deepcopy(self.borrow(lines, number))
 
 
 def _depends_on_order(override: Override) -> bool:

@@ -10,20 +10,24 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from cnnjax.cli.chosen import chosen_in
 from cnnjax.config import DEFAULTS, GROUPS, KEYS, LAYER_KEYS, Config, validate
 from cnnjax.config.presets import is_yaml, read_preset
 from cnnjax.errors import CnnjaxError, unknown
 from cnnjax.files import CONF
+from cnnjax.sweep.requests import Request, with_defaults
 from cnnjax.tracking.location import redact
 
 OVERRIDE = re.compile(r"([+~]*)([\w.]+)=(.*)", re.DOTALL)
 NAMES = [*GROUPS, "experiment", *KEYS]
 TEXT_KEYS = ("data.path", "data.mirror", "tracking.uri", "tracking.experiment", "tracking.name")
 SECRET_HOMES = {"tracking.uri": "MLFLOW_TRACKING_URI", "data.mirror": "CNNJAX_MIRROR"}
+QUOTES = "'\""
 PLAIN_TEXT = re.compile(r"[a-zA-Z0-9_/:.+\-%*@?|]*")
 
 
@@ -33,7 +37,13 @@ class Refusal(BaseException):
 
 def prepare(arguments: list[str], sweeping: bool = False) -> list[str]:
     """Register the defaults and any of the user's files, and return arguments fit for Hydra."""
-    ConfigStore.instance().store(name="base", node=DEFAULTS)
+    configs = ConfigStore.instance()
+    configs.store(name="base", node=DEFAULTS)
+    Plugins.instance()  # they register their own defaults
+    if "optuna.yaml" in configs.list("hydra/sweeper"):
+        search = configs.load("hydra/sweeper/optuna.yaml")
+        search.node.direction = "maximize"  # jobs return an accuracy
+        configs.store("optuna", search.node, search.group, provider=search.provider)
     return [_prepare(argument, sweeping) for argument in arguments]
 
 
@@ -56,6 +66,11 @@ def _prepare(argument: str, sweeping: bool) -> str:
             raise CnnjaxError(f"Hydra would write down that password: give {home}=… by itself")
     if key in GROUPS:
         return f"{prefix}{key}={_presets(key, value)}"
+    if key == "hydra.sweeper.storage" and "://" in value:
+        # Optuna 2 forgets to commit under SQLAlchemy 2, which MLflow brings.
+        storage = f"_target_:optuna.storages.RDBStorage,url:{_quoted(value.strip(QUOTES))}"
+        options = "engine_kwargs:{isolation_level:AUTOCOMMIT},_convert_:all"
+        return f"{prefix}{key}={{{storage},{options}}}"
     is_list = sweeping and "," in value and not (key == "data.path" and _exists(value))
     is_grammar = value[:1] in "'\"" or "${" in value or is_list
     return f"{prefix}{key}={_quoted(value)}" if key in TEXT_KEYS and not is_grammar else argument
@@ -114,10 +129,16 @@ def plain(config: DictConfig) -> dict[str, Any]:
     }
 
 
-def compose(arguments: list[str], config_dir: str | None = None) -> Config:
-    """The config that `cnnjax train` would use with these overrides."""
+def request_for(arguments: list[str], config_dir: str | None = None) -> Request:
+    """What `cnnjax train` would be asked for by these overrides."""
     if stray := [word for word in arguments if "=" not in word and not word.startswith("~")]:
         raise CnnjaxError(f"'{stray[0]}' is not an override such as model=lenet5 or model.stride=2")
     extra = [f"hydra.searchpath=['file://{Path(config_dir).absolute()}']"] if config_dir else []
     with plain_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return validate(plain(hydra.compose("config", prepare(arguments) + extra)))
+        config = hydra.compose("config", prepare(arguments) + extra, return_hydra_config=True)
+        return Request(chosen_in(plain(config), config.hydra))
+
+
+def compose(arguments: list[str], config_dir: str | None = None) -> Config:
+    """The config that `cnnjax train` would use with these overrides."""
+    return validate(with_defaults([request_for(arguments, config_dir)], Path.cwd())[0].config)

@@ -50,10 +50,11 @@ def data_arguments(overrides: list[str]) -> dict[str, Any]:
     if not overrides:
         return {}
 
-    from cnnjax.cli.overrides import compose
+    from cnnjax.cli.overrides import request_for
+    from cnnjax.config import validate
 
     given = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
     if others := [key for key in given if key.partition(".")[0] != "data"]:
         raise CnnjaxError(f"'{others[0]}' is not an override such as data=folder data.path=DIR")
-    data = compose(overrides).data.model_dump()
+    data = validate(request_for(overrides).config).data.model_dump()
     return {k: given[k] if k == "data" else data[k.split(".")[1]] for k in given}

@@ -1,36 +1,85 @@
-"""The table that closes a sweep."""
+"""The table that closes a sweep, and what must be said beside it."""
+
+import shutil
+import sys
 
 from tabulate import tabulate
 
-from cnnjax.tracking.records import Outcome, Result, ranked
+from cnnjax.tracking.records import Outcome, Result, ranked, ranking_metric
+
+SHORT_ID = 8
+SKEW = 1.5
+"""Balanced accuracy is shown once the commonest class has this many times an even share."""
 
 
 def percent(fraction: float | None) -> str:
     return "" if fraction is None else f"{100 * fraction:.2f}"
 
 
+def _is_skewed(result: Result) -> bool:
+    return result.metrics.get("val_majority_share", 0) * result.metrics.get("val_classes", 0) > SKEW
+
+
 def trial_table(results: list[Result]) -> str:
     """Finished trials by rank, then the rest, unranked."""
-    rows = [
-        [
-            str(rank),
-            result.name,
-            percent(result.val_accuracy),
-            percent(result.test_accuracy),
-            f"{result.metrics['best_epoch']:.0f}",
-            f"{result.metrics['parameters']:,.0f}",
-            result.run_id or "",
-            "reused" if result.reused else "",
-        ]
-        for rank, result in enumerate(ranked(results), 1)
-    ]
-    rows += [
-        ["", result.name, "", "", "", "", result.run_id or "", result.outcome]
-        for result in results
-        if result.outcome is not Outcome.FINISHED
-    ]
-    headers = ["#", "trial", "val %", "test %", "epoch", "parameters", "run", ""]
-    align = ["right", "left", "right", "right", "right", "right", "left", "left"]
-    shown = len(headers) - (not any(row[-1] for row in rows))
-    rows = [row[:shown] for row in rows]
-    return tabulate(rows, headers[:shown], colalign=align[:shown], disable_numparse=True)
+    finished = ranked(results)
+    rows = finished + [result for result in results if result.outcome is not Outcome.FINISHED]
+
+    def column(metric: str, form: str = "") -> list[str]:
+        values = [result.metrics.get(metric) for result in rows]
+        return [format(v, form) if form and v is not None else percent(v) for v in values]
+
+    balanced = any(map(_is_skewed, finished)) or ranking_metric(results) == "balanced_accuracy"
+    columns = {
+        "#": [str(rank) if rank <= len(finished) else "" for rank in range(1, len(rows) + 1)],
+        "trial": [result.name for result in rows],
+        "val %": column("best_val_accuracy"),
+        "balanced": column("best_val_balanced_accuracy") if balanced else [],
+        "test %": column("test_accuracy"),
+        "no copies": column("test_accuracy_without_copies"),
+        "epoch": column("best_epoch", ".0f"),
+        "parameters": column("parameters", ",.0f"),
+        "run": [result.run_id or "" for result in rows],
+        "": [_status(result) for result in rows],
+    }
+    columns = {header: cells for header, cells in columns.items() if any(cells)}
+    table = _layout(columns)
+    room = shutil.get_terminal_size().columns
+    if sys.stdout.isatty() and "run" in columns and max(map(len, table.splitlines())) > room:
+        table = _layout(columns | {"run": [run[:SHORT_ID] for run in columns["run"]]})
+    return table
+
+
+def _status(result: Result) -> str:
+    if result.outcome is not Outcome.FINISHED:
+        return result.outcome
+    return "reused" if result.reused else ""
+
+
+def _layout(columns: dict[str, list[str]]) -> str:
+    """The headers are a row of their own, since tabulate would pad them."""
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    align = ["left" if header in ("trial", "run", "") else "right" for header in columns]
+    rule, headers, *body, _ = tabulate(rows, colalign=align, disable_numparse=True).splitlines()
+    return "\n".join([headers, rule, *body])
+
+
+def remarks(results: list[Result]) -> list[str]:
+    finished, lines = ranked(results), []
+    if shares := [own.metrics["val_majority_share"] for own in finished if _is_skewed(own)]:
+        lines.append(
+            f"The commonest class is {max(shares):.1%} of the validation images; "
+            "`balanced` is the mean of each class's accuracy."
+        )
+    if copies := max((result.metrics.get("test_copies", 0) for result in finished), default=0):
+        lines.append(f"Test images with a copy among the training images: {copies:,.0f}.")
+    names: dict[str, list[str]] = {}
+    for result in finished:
+        names.setdefault(result.caveat, []).append(result.name)
+    for caveat, struck in names.items():
+        if caveat:
+            several = (
+                "Every trial" if len(struck) == len(finished) else f"Each of {', '.join(struck)}"
+            )
+            lines.append(f"{several if struck[1:] else struck[0]} {caveat}.")
+    return lines

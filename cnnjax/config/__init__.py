@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from cnnjax.config.compare import CompareConfig
 from cnnjax.config.data import DataConfig
 from cnnjax.config.fields import Section, Seed
 from cnnjax.config.model import ModelConfig
@@ -15,6 +16,8 @@ from cnnjax.errors import CnnjaxError, unknown
 GROUPS = {"data": "source", "model": "name", "optimizer": "name"}
 """The sections that have presets in conf/, and the field that holds the preset's name."""
 DEFAULT_PRESETS = {"data": "mnist5k", "model": "one_conv", "optimizer": "adam"}
+STUDIES = ("experiment", "variant")
+"""The groups whose files set keys of any section. A variant goes over its experiment."""
 
 
 class Config(Section):
@@ -26,6 +29,7 @@ class Config(Section):
     optimizer: OptimizerConfig = OptimizerConfig()
     augment: AugmentConfig = AugmentConfig()
     halving: HalvingConfig = HalvingConfig()
+    compare: CompareConfig = CompareConfig()
     tracking: TrackingConfig = TrackingConfig()
     hosts: HostsConfig = HostsConfig()
 

@@ -1,5 +1,7 @@
 """Presets and users' own files, and the settings that they compose."""
 
+import copy
+import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from cnnjax.config import DEFAULT_PRESETS, GROUPS, KEYS, LAYER_KEYS
+from cnnjax.config import DEFAULT_PRESETS, DEFAULTS, GROUPS, KEYS, LAYER_KEYS, STUDIES, flatten
 from cnnjax.errors import CnnjaxError, check_choice, unknown
 from cnnjax.files import CONF
 
@@ -22,36 +24,51 @@ Loader.add_implicit_resolver(
 
 
 def presets(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+    files = (CONF / group).rglob("*.yaml")
+    return sorted(file.relative_to(CONF / group).with_suffix("").as_posix() for file in files)
 
 
 def is_yaml(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
 
 
+def read_file(group: str, path: Path) -> dict[str, Any]:
+    try:
+        tree = yaml.load(path.expanduser().read_bytes(), Loader)
+    except (OSError, yaml.YAMLError) as error:
+        raise CnnjaxError(f"cannot read the {group} file {path}: {error}") from None
+    if not isinstance(tree, dict) or isinstance(tree.get("layers"), list):
+        raise CnnjaxError(f"{path} must hold keys of '{group}'; a list of layers goes in 'stack'")
+    return {"name": path.stem} | tree if group == "model" else tree
+
+
+@functools.cache
+def built_in(group: str, name: str) -> dict[str, Any]:
+    """Shared by all callers, so not to be changed."""
+    if group == "data" and name not in presets(group) and Path(name).expanduser().exists():
+        source = "npz" if name.lower().endswith(".npz") else "folder"
+        raise CnnjaxError(f"data names a kind of source: give data={source} data.path={name}")
+    check_choice(group, name, presets(group))
+    return read_file(group, CONF / group / f"{name}.yaml")
+
+
 def read_preset(group: str, name: str) -> dict[str, Any]:
     """A preset by name, or a user's own file by its path."""
-    if not (own := is_yaml(name)):
-        if group == "data" and name not in presets(group) and Path(name).expanduser().exists():
-            source = "npz" if name.lower().endswith(".npz") else "folder"
-            raise CnnjaxError(f"data names a kind of source: give data={source} data.path={name}")
-        check_choice(group, name, presets(group))
-    path = Path(name).expanduser() if own else CONF / group / f"{name}.yaml"
-    try:
-        tree = yaml.load(path.read_bytes(), Loader)
-    except (OSError, yaml.YAMLError) as error:
-        raise CnnjaxError(f"cannot read the {group} file {name}: {error}") from None
-    if not isinstance(tree, dict) or isinstance(tree.get("layers"), list):
-        raise CnnjaxError(f"{name} must hold keys of '{group}'; a list of layers goes in 'stack'")
-    return {"name": path.stem} | tree if group == "model" else tree
+    return read_file(group, Path(name)) if is_yaml(name) else copy.deepcopy(built_in(group, name))
+
+
+def study_choices(study: Mapping[str, Any]) -> dict[str, Any]:
+    """The presets and dotted keys that an experiment's or a variant's file chooses."""
+    entries = [entry for entry in study.get("defaults", ()) if isinstance(entry, Mapping)]
+    named = {re.split("[ /]", key)[-1]: name for entry in entries for key, name in entry.items()}
+    keys = flatten({key: value for key, value in study.items() if key in DEFAULTS})
+    return {group: name for group, name in named.items() if group in GROUPS} | keys
 
 
 def full_key(key: str) -> str:
     """`epochs` as `train.epochs`: a field's bare name serves where only one section has it."""
-    if key in KEYS or key in GROUPS or key.startswith(LAYER_KEYS):
+    if key in KEYS or key in DEFAULTS or key in STUDIES or key.startswith(LAYER_KEYS):
         return key
-    if key == "experiment":
-        raise CnnjaxError("experiments run from the shell; MLflow's is 'tracking.experiment'")
     matches = [known for known in KEYS if known.rpartition(".")[2] == key]
     if len(matches) > 1:
         raise CnnjaxError(f"'{key}' could be {' or '.join(matches)}; give the dotted key")
@@ -60,9 +77,39 @@ def full_key(key: str) -> str:
     return matches[0]
 
 
-def compose(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Presets, then dotted keys over them: for Python what Hydra does for the shell."""
-    values = {full_key(key): value for key, value in settings.items()}
+def choices(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings under their full keys, with an experiment, a variant and own files spelled out."""
+    given = {full_key(key): value for key, value in settings.items()}
+    chosen: dict[str, Any] = {}
+    for group in STUDIES:
+        if name := given.pop(group, None):
+            chosen |= study_choices(built_in(group, name))
+    for group in GROUPS:
+        if isinstance(name := given.get(group), str) and is_yaml(name):
+            given[group] = read_preset(group, name)
+    return {key: value for key, value in chosen.items() if key not in given} | given
+
+
+def is_chosen(key: str, chosen: Mapping[str, Any]) -> bool:
+    """Whether `chosen` gives this key a value of its own; a preset's values do not count."""
+    section, _, field = key.partition(".")
+    return key in chosen or (isinstance(own := chosen.get(section), Mapping) and field in own)
+
+
+def compose(
+    settings: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The whole config: presets, over them the keys of `defaults`, and over those `settings`.
+
+    Where both name a group's preset, `defaults` says nothing about that group.
+    """
+    chosen, defaults = choices(settings), choices(defaults or {})
+    replaced = GROUPS.keys() & chosen.keys() & defaults.keys()
+    values = {
+        key: value
+        for key, value in defaults.items()
+        if key.partition(".")[0] not in replaced and not is_chosen(key, chosen)
+    } | chosen
     tree: dict[str, Any] = {}
     for group, default in DEFAULT_PRESETS.items():
         preset = values.pop(group, default)

@@ -1,5 +1,6 @@
 """The settings that belong to a whole command."""
 
+import os
 from typing import Annotated
 
 from pydantic import Field
@@ -14,10 +15,14 @@ class HalvingConfig(Section):
 
 class TrackingConfig(Section):
     uri: str | None = None
-    experiment: Annotated[str, Field(min_length=1)] = "cnnjax"
+    experiment: Annotated[str, Field(min_length=1)] | None = None
     name: str | None = None
     enabled: bool = True
     retry_seconds: Amount = 120.0
+
+    @property
+    def experiment_name(self) -> str:
+        return self.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "cnnjax"
 
 
 class HostsConfig(Section):

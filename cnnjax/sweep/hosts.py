@@ -1,6 +1,5 @@
 """Several hosts train as one. The first keeps the records and tells the others what to resume."""
 
-import dataclasses
 import json
 
 import jax
@@ -9,7 +8,7 @@ from jax.experimental import multihost_utils
 
 from cnnjax.config import HostsConfig
 from cnnjax.errors import CnnjaxError
-from cnnjax.tracking.records import Outcome, Result
+from cnnjax.tracking.records import VALIDATION, Outcome, Result
 
 Claim = Result | bytes | None
 """What there already is of a trial: its result, a checkpoint, or nothing."""
@@ -47,8 +46,9 @@ def agree(claim: Claim, key: str) -> Claim:
     keys = multihost_utils.process_allgather(np.frombuffer(key.encode(), np.uint8))
     if np.ptp(keys, axis=0).any():
         raise CnnjaxError("the hosts differ in their config, data or version of cnnjax")
-    own = dataclasses.asdict(claim) if isinstance(claim, Result) else None
-    result = json.loads(_from_first(json.dumps(own).encode()))
-    if result:
-        return Result(**result | {"outcome": Outcome(result["outcome"])})
-    return _from_first(claim if isinstance(claim, bytes) else b"") or None
+    own = claim if isinstance(claim, Result) else None
+    fields = json.loads(_from_first(json.dumps(own and vars(own) | {"read_file": None}).encode()))
+    if not fields:
+        return _from_first(claim if isinstance(claim, bytes) else b"") or None
+    files = {VALIDATION: _from_first((own and own.read_file and own.read_file(VALIDATION)) or b"")}
+    return Result(**fields | {"outcome": Outcome(fields["outcome"]), "read_file": files.get})

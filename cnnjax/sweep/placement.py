@@ -14,16 +14,15 @@ import jax
 
 from cnnjax.execution.devices import Devices
 from cnnjax.execution.runtime import memory_bytes
+from cnnjax.platforms import Platform
 from cnnjax.sweep.cores import device_on, own_cores
 from cnnjax.sweep.trials import Trial
 
 MOST_RECIPES, MOST_TRIALS = 24, 96
 """In one program; its compile time grows with the first."""
-LEAST_CPU_WORK, LEAST_ACCELERATOR_WORK = 3e6, 2e9
-"""A device's share of a step, in multiply-adds, must be worth exchanging the gradients for."""
 CPU_WORK_PER_WEIGHT_BYTE = 7
-"""Every device also updates all the weights, which must not outweigh its share."""
-SHARING_LOSS = 0.2
+"""Every device also updates all the weights, which must not outweigh its part of the step."""
+DATA_PARALLEL_LOSS = 0.2
 """About the share of speed that is lost each time a batch is halved among cores."""
 LEAST_EXAMPLES = 8
 MOST_CPU_WEIGHT_BYTES = 256e6
@@ -33,8 +32,10 @@ MOST_CPU_WEIGHT_BYTES = 256e6
 @dataclass(frozen=True)
 class Job:
     trials: list[Trial]
-    width: int
-    """How many devices share each batch."""
+    replicas: int
+    """How many devices train it, data parallel."""
+
+    width = property(lambda job: job.replicas)
 
     @functools.cached_property
     def cost(self) -> float:
@@ -45,38 +46,37 @@ class Job:
         return sum(trial.memory for trial in self.trials)
 
 
-def fuses() -> bool:
-    """An accelerator needs many small networks at once to be busy; a CPU core needs one."""
-    return jax.default_backend() != "cpu"
-
-
-def _width(trial: Trial, room: int) -> int:
-    if trial.fixed_width:
-        return trial.fixed_width
+def _replicas(trial: Trial, room: int) -> int:
+    if trial.fixed_replicas:
+        return trial.fixed_replicas
     cost = trial.recipe.forward.cost
     work, weight_bytes = cost.multiply_adds * trial.batch_size, max(cost.weight_bytes, 1)
     limits = [room, trial.batch_size / LEAST_EXAMPLES]
-    if jax.default_backend() == "cpu":
-        least = max(LEAST_CPU_WORK, CPU_WORK_PER_WEIGHT_BYTE * weight_bytes)
+    if trial.platform.is_host:
+        least = max(
+            trial.platform.least_data_parallel_work, CPU_WORK_PER_WEIGHT_BYTE * weight_bytes
+        )
         limits += [work / least, MOST_CPU_WEIGHT_BYTES / weight_bytes]
     else:
-        limits.append(work / LEAST_ACCELERATOR_WORK)
+        limits.append(work / trial.platform.least_data_parallel_work)
     most = int(max(1, min(limits)))
-    return max(width for width in range(1, most + 1) if trial.divides_among(width))
+    return max(replicas for replicas in range(1, most + 1) if trial.divides_among(replicas))
 
 
 def _room(trials: list[Trial], devices: int) -> int:
     """How many devices each trial may take. Three long trials end sooner if each has two cores."""
     room = max(1, devices // len(trials))
-    if fuses() or any(t.recipe.forward.cost.is_brief(t.examples) for t in trials):
+    if trials[0].platform.fuses_trials or any(
+        t.recipe.forward.cost.is_brief(t.examples) for t in trials
+    ):
         return room
 
-    def duration(width: int) -> float:
-        rounds = math.ceil(len(trials) / (devices // width))
-        return rounds / width * (1 + SHARING_LOSS * math.log2(width))
+    def duration(replicas: int) -> float:
+        rounds = math.ceil(len(trials) / (devices // replicas))
+        return rounds / replicas * (1 + DATA_PARALLEL_LOSS * math.log2(replicas))
 
-    widest = min(_width(trial, devices) for trial in trials)  # all lanes are equally wide
-    return min(range(room, max(room, widest) + 1), key=duration)
+    most = min(_replicas(trial, devices) for trial in trials)  # every lane has equally many devices
+    return min(range(room, max(room, most) + 1), key=duration)
 
 
 def plan_jobs(trials: list[Trial]) -> list[Job]:
@@ -84,15 +84,15 @@ def plan_jobs(trials: list[Trial]) -> list[Job]:
     room = _room(trials, devices)
     compatible = collections.defaultdict(list)
     for trial in trials:
-        width = _width(trial, room)
-        together = (id(trial.data), trial.steps) if fuses() else trial.key
-        compatible[width, together].append(trial)
+        replicas = _replicas(trial, room)
+        together = (id(trial.data), trial.steps) if trial.platform.fuses_trials else trial.key
+        compatible[replicas, together].append(trial)
     jobs = []
-    for (width, _), group in compatible.items():
+    for (replicas, _), group in compatible.items():
         recipes = list(dict.fromkeys(trial.recipe for trial in group))
         group.sort(key=lambda trial: recipes.index(trial.recipe))
-        most = min(MOST_TRIALS, math.ceil(len(group) / (devices // width)))
-        jobs += [Job(part, width) for part in _pack(group, most, memory_bytes() / 4)]
+        most = min(MOST_TRIALS, math.ceil(len(group) / (devices // replicas)))
+        jobs += [Job(part, replicas) for part in _pack(group, most, memory_bytes() / 4)]
     return jobs
 
 
@@ -114,23 +114,24 @@ class Lane:
     devices: Devices
     core: int | None = None
 
-    def describe(self, width: int) -> str:
+    def describe(self, replicas: int) -> str:
         if self.core is not None:
             return f"core {self.core}"
-        return ", ".join(f"{device.platform}:{device.id}" for device in self.devices[:width])
+        return ", ".join(f"{device.platform}:{device.id}" for device in self.devices[:replicas])
 
 
-def _lanes(jobs: list[Job]) -> list[Lane]:
-    devices, width = jax.devices(), max(job.width for job in jobs)
-    if width == 1 and 1 < len(cores := own_cores()) <= len(jobs):
+def _lanes(jobs: list[Job], platform: Platform) -> list[Lane]:
+    devices, replicas = jax.devices(), max(job.replicas for job in jobs)
+    cores = own_cores() if platform.is_host and replicas == 1 else []
+    if 1 < len(cores) <= len(jobs) and all(map(device_on, cores)):
         lanes = [Lane((device_on(core),), core) for core in cores]
     else:
-        starts = range(0, len(devices) - width + 1, width)
-        lanes = [Lane(tuple(devices[start : start + width])) for start in starts]
+        starts = range(0, len(devices) - replicas + 1, replicas)
+        lanes = [Lane(tuple(devices[start : start + replicas])) for start in starts]
     fitting = max(1, memory_bytes() // 2 // max(job.memory for job in jobs))
-    if jax.default_backend() == "cpu":
+    if platform.is_host:
         return lanes[:fitting]  # they share one memory
-    return lanes * 2 if width == 1 and fitting > 1 else lanes  # one compiles while another runs
+    return lanes * 2 if replicas == 1 and fitting > 1 else lanes  # one compiles while another runs
 
 
 class Queues:
@@ -140,7 +141,7 @@ class Queues:
     """
 
     def __init__(self, jobs: list[Job]) -> None:
-        self.lanes = _lanes(jobs)
+        self.lanes = _lanes(jobs, jobs[0].trials[0].platform)
         self.queues: list[list[Job]] = [[] for _ in self.lanes]
         for job in sorted(jobs, key=lambda job: -job.cost):
             min(self.queues, key=_cost).append(job)

@@ -1,10 +1,9 @@
-"""Run a list of trials. A single run is a sweep of one."""
+"""Train what a scheduler asks for, round by round. A single run is a sweep of one."""
 
 import dataclasses
 import logging
 import math
 import threading
-import uuid
 from concurrent.futures import Future
 from pathlib import Path
 from types import TracebackType
@@ -15,27 +14,20 @@ from tqdm import tqdm
 from cnnjax.config import validate
 from cnnjax.errors import CnnjaxError
 from cnnjax.execution import runtime
-from cnnjax.files import digest
-from cnnjax.sweep import halving, hosts
-from cnnjax.sweep.cores import pin_thread
+from cnnjax.files import digest, fresh_file
+from cnnjax.sweep import hosts
 from cnnjax.sweep.journal import INTERRUPTED_SECONDS, Journal, TrackedJournal
-from cnnjax.sweep.placement import Queues, plan_jobs
-from cnnjax.sweep.trials import (
-    WHOLE_SWEEP,
-    Request,
-    Trial,
-    check,
-    code_hash,
-    describe_faults,
-    doubts,
-)
+from cnnjax.sweep.progress import announce, checking, training_bar
+from cnnjax.sweep.requests import Request, with_defaults
+from cnnjax.sweep.schedulers import Grid, Halving, Round, Scheduler
+from cnnjax.sweep.trials import WHOLE_SWEEP, Checker, Trial, code_hash
 from cnnjax.sweep.worker import Worker
-from cnnjax.sweep.workspace import Halt
+from cnnjax.sweep.workspace import Halt, token
+from cnnjax.tracking import latest
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import Outcome, Result, SweepPlan, name_of, short_keys
+from cnnjax.tracking.records import Conclusion, Outcome, Result, SweepPlan, name_of, short_keys
 
 log = logging.getLogger(__name__)
-BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,26 +40,35 @@ class Whole:
 
 
 class Sweep:
-    """Checks every trial at once; as a context manager, trains them in the background.
+    """Checks every trial at once; as a context manager, trains in the background.
 
-    `arrays` is data given in Python.
+    `arrays` is data given in Python, and `command` what was typed.
     """
 
     def __init__(
-        self, requests: list[Request], root: Path, part_of: Whole | None = None, arrays: Any = None
+        self,
+        requests: list[Request],
+        root: Path,
+        part_of: Whole | None = None,
+        arrays: Any = None,
+        command: str = "",
     ) -> None:
         shared = [{k: v for k, v in r.config.items() if k in WHOLE_SWEEP} for r in requests]
         if any(other != shared[0] for other in shared):
             raise CnnjaxError(f"a sweep cannot vary {', '.join(sorted(WHOLE_SWEEP))}")
-        self.config = validate(shared[0])
+        self.config, self.part_of, self.command = validate(shared[0]), part_of, command
         self.location = Location.of(self.config.tracking.uri, root)
-        self.part_of = part_of
+        self._note_attempt()
         runtime.prepare()
         hosts.join(self.config.hosts)
-        self.checked = check(requests, root, arrays)
-        unique = {t.key: t for t in reversed(self.checked) if isinstance(t, Trial)}
-        self.trials = list(reversed(unique.values()))
-        self.futures: dict[str, Future[Result]] = {key: Future() for key in unique}
+        self.requests, self.checker = with_defaults(requests, root, arrays), Checker(root, arrays)
+        self.checked = [self.checker.check(request) for request in checking(self.requests)]
+        self.by_key: dict[str, Trial] = {}
+        self.futures: dict[str, Future[Result]] = {}
+        self.trials = self._admit(self.requests)
+        own, rule = [trial.request for trial in self.trials], self.config.halving
+        self.scheduler: Scheduler = Halving(own, rule) if rule.after else Grid(own)
+        self.asked: dict[Request, None] = {}
         self.standing: dict[Trial, Result] = {}
         self.failure: BaseException | None = None
         self.journal = Journal()
@@ -77,69 +78,106 @@ class Sweep:
     def tracked(self) -> bool:
         return self.config.tracking.enabled and self.config.hosts.index == 0 and bool(self.trials)
 
-    def _planned(self) -> list[Result]:
-        return [t.result(Outcome.MISSING) if isinstance(t, Trial) else t for t in self.checked]
+    def _note_attempt(self) -> None:
+        """From here on, `best` is this command's or nobody's."""
+        tracking, location = self.config.tracking, self.location
+        if tracking.enabled:
+            location.check_experiment(tracking.experiment_name)
+        if tracking.enabled and self.config.hosts.index == 0 and not self.part_of:
+            store = location.portable_name, tracking.experiment_name
+            attempt = latest.Attempt(*store, fault="has not begun to train")
+            latest.record(location.root, attempt, create=not location.is_new)
+        elif self.command and not tracking.enabled:  # in Python, the caller holds the models
+            attempt = latest.Attempt(fault="had tracking.enabled=false, and stored nothing")
+            latest.record(location.root, attempt, create=False)
+
+    def _admit(self, requests: list[Request]) -> list[Trial]:
+        """The possible trials among these. Requests that compute the same have one between them."""
+        possible = [own for own in map(self.checker.check, requests) if isinstance(own, Trial)]
+        for trial in possible:
+            self.futures.setdefault(trial.key, Future())
+        return list(dict.fromkeys(self.by_key.setdefault(own.key, own) for own in possible))
 
     def _plan(self) -> SweepPlan:
-        planned = self._planned()
-        factors = short_keys(list(planned[0].settings)).values()
-        name = self.config.tracking.name or " × ".join(factors) or planned[0].name
+        first, names = self.requests[0], sorted(request.name for request in self.requests)
+        factors = short_keys(list(first.settings)).values()
+        name = self.config.tracking.name or " × ".join(factors) or first.name
         if self.part_of:
-            grid = [Result(name_of(own), own, Outcome.MISSING) for own in self.part_of.grid]
-            return SweepPlan(digest([self.part_of.identity, code_hash()]), name, grid, True)
-        salt = uuid.uuid4().hex if self.config.fresh else ""
-        members = sorted(self.futures), sorted(trial.name for trial in planned)
-        halving_rule = self.config.halving.model_dump()
-        return SweepPlan(digest([members, name, halving_rule, salt]), name, planned)
+            identity, size = self.part_of.identity, len(self.part_of.grid)
+        else:
+            identity = digest([sorted(self.futures), names, name, self.scheduler.identity])
+            size = len(names)
+        self.fresh_file = fresh_file(self.location.root, identity)
+        fresh = token(self.fresh_file) if self.config.fresh else ""
+        key = digest([identity, code_hash()])
+        return SweepPlan(key, name, size, bool(self.part_of), self.command, fresh)
+
+    def _planned(self) -> list[Result]:
+        """What the sweep's run lists: the trials asked for so far, and the impossible ones."""
+        if self.part_of:
+            return [Result(name_of(own), own, Outcome.MISSING) for own in self.part_of.grid]
+        return [
+            own if isinstance(own, Result) else Result(r.name, r.settings, Outcome.MISSING)
+            for r, own in self.checker.checked.items()
+            if r in self.asked or isinstance(own, Result)
+        ]
+
+    def run(self, scheduler: Scheduler | None = None) -> None:
+        """Train to the end. A scheduler's `ask` and `tell` are called on another thread."""
+        self.scheduler = scheduler or self.scheduler
+        with self:
+            pass
 
     def __enter__(self) -> "Sweep":
-        if self.trials and (faults := describe_faults(self._planned())):
-            log.warning("These trials are impossible, and are left out:\n%s", faults)
-        for doubt in doubts(self.trials):
-            log.warning("%s", doubt)
+        announce(self.checked)
         if self.tracked:
-            self.journal = TrackedJournal(self.config, self.location, self._plan(), self.trials)
-        total = sum(trial.config.train.epochs for trial in self.trials)
-        self.bar = tqdm(desc="Training", total=total, leave=False, disable=None, bar_format=BAR)
+            self.journal = TrackedJournal(self.config.tracking, self.location, self._plan())
+        self.bar: tqdm = training_bar()
         threading.Thread(target=self._run, name="cnnjax-sweep", daemon=True).start()
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        outcome = Outcome.INTERRUPTED
+        outcome, ran_through = Outcome.INTERRUPTED, False
+
+        def conclude() -> Conclusion | None:
+            results = {request: self.result(request) for request in self.asked if ran_through}
+            return self.scheduler.conclude(results) if ran_through else None
+
         try:
             if error is None:
                 self.over.wait()
             if error is None or isinstance(error, Exception):
                 outcomes = {result.outcome for result in self.standing.values()}
                 others_may = self.part_of and Outcome.FAILED not in outcomes
-                went_well = Outcome.FINISHED in outcomes or others_may
-                went_well = went_well and not (error or self.failure)
+                ran_through = not (error or self.failure)
+                went_well = ran_through and (Outcome.FINISHED in outcomes or others_may)
                 outcome = Outcome.FINISHED if went_well else Outcome.FAILED
         finally:
             self.journal.stopping.set()
             self.over.wait(INTERRUPTED_SECONDS)
             self.bar.close()
-            self.journal.close(outcome)
+            self.journal.close(outcome, conclude)
         if self.failure and error is None:
             raise self.failure
+        if ran_through and self.tracked and self.config.fresh and not self.part_of:
+            self.fresh_file.unlink(missing_ok=True)
 
-    def result(self, position: int) -> Result:
-        """Wait for one trial."""
-        trial = self.checked[position]
-        if isinstance(trial, Result):
+    def result(self, request: Request, wait: bool = True) -> Result:
+        """Of one trial: at its end or, without waiting, after its last round."""
+        if isinstance(trial := self.checker.check(request), Result):
             return trial
-        result = self.futures[trial.key].result()
+        key = trial.key
+        result = self.futures[key].result() if wait else self.standing[self.by_key[key]]
+        run_id = result.run_id or self.journal.run_ids.get(key)
         return dataclasses.replace(
-            result,
-            name=trial.request.name,
-            settings=trial.request.settings,
-            run_id=result.run_id or self.journal.run_ids.get(trial.key),
+            result, name=request.name, settings=request.settings, run_id=run_id
         )
 
     def results(self) -> list[Result]:
-        return [self.result(position) for position in range(len(self.checked))]
+        """Of the requests that the sweep began with."""
+        return [self.result(request) for request in self.requests]
 
     def _report(self, trial: Trial, result: Result) -> None:
         self.standing[trial] = result
@@ -152,59 +190,37 @@ class Sweep:
         self.futures[trial.key].set_result(result)
 
     def _run(self) -> None:
-        contenders = self.trials
-        rule = self.config.halving
         try:
-            if rule.after:
-                self.journal.reserve(contenders)
-            for epoch in sorted(set(rule.after)):
-                self._round(contenders, epoch)
-                standing = {trial: self.standing[trial] for trial in contenders}
-                contenders = halving.survivors(standing, epoch, rule.keep)
-                for trial, result in standing.items():
-                    if trial not in contenders and result.outcome is Outcome.RUNNING:
-                        reason = f"dropped by successive halving after epoch {epoch}"
-                        dropped = trial.result(Outcome.DROPPED, reason, history=result.history)
-                        self.journal.conclude(trial, dropped)
-                        self._report(trial, dropped)
-            self._round(contenders, math.inf)
+            while wanted := self.scheduler.ask():
+                self._round(wanted)
+                self.scheduler.tell({r: self.result(r, wait=False) for r in wanted.requests})
+            self._drop_all_but([])
         except BaseException as error:
-            self._fail(error)
-        for future in self.futures.values():
-            if not future.done():
+            self.failure = error.__cause__ if isinstance(error, Halt) else error
+            self.journal.stopping.set()
+        for key, future in self.futures.items():
+            if self.journal.stopping.is_set() and not future.done():
                 future.set_exception(self.failure or Halt())
+            elif not future.done():
+                future.set_result(self.by_key[key].result(Outcome.MISSING))
         self.over.set()
 
-    def _fail(self, error: BaseException) -> None:
-        self.failure = self.failure or (error.__cause__ if isinstance(error, Halt) else error)
-        self.journal.stopping.set()
+    def _drop_all_but(self, trials: list[Trial]) -> None:
+        going_on = set(trials)
+        for trial, paused in list(self.standing.items()):
+            if paused.outcome is Outcome.RUNNING and trial not in going_on:
+                reason = f"dropped by {self.scheduler.name} after epoch {len(paused.history)}"
+                dropped = dataclasses.replace(paused, outcome=Outcome.DROPPED, reason=reason)
+                self.journal.conclude(trial, dropped)
+                self._report(trial, dropped)
 
-    def _round(self, trials: list[Trial], until: float) -> None:
-        """Train these trials up to an epoch, on every lane of devices at once."""
-        if not trials:
-            return
-        queues = Queues(plan_jobs(trials))
-        worker = Worker(self.journal, self.bar, self._report, until)
-
-        def work(number: int) -> None:
-            lane = queues.lanes[number]
-            try:
-                if lane.core is not None:
-                    pin_thread(lane.core)
-                while job := queues.take(number):
-                    undone = [trial for trial in job.trials if not self.futures[trial.key].done()]
-                    self.journal.placed |= {trial.key: lane.describe(job.width) for trial in undone}
-                    worker.run(undone, lane.devices[: job.width])
-            except BaseException as error:
-                self._fail(error)
-
-        threads = [
-            threading.Thread(target=work, args=(lane,), name=f"cnnjax-lane-{lane}", daemon=True)
-            for lane in range(len(queues.lanes))
-        ]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-        if self.journal.stopping.is_set():
-            raise Halt
+    def _round(self, wanted: Round) -> None:
+        self.asked |= dict.fromkeys(wanted.requests)
+        trials = self._admit(wanted.requests)
+        self._drop_all_but(trials)
+        undone = [trial for trial in trials if not self.futures[trial.key].done()]
+        self.bar.total += sum(own.config.train.epochs for own in undone if own not in self.standing)
+        self.journal.expect(undone, self._planned())
+        if wanted.until < math.inf:
+            self.journal.reserve(undone)
+        Worker(self.journal, self.bar, self._report, wanted.until).run_round(trials, set(undone))

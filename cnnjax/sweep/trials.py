@@ -1,10 +1,11 @@
-"""Turn requested settings into checked trials, before any of them is trained."""
+"""A trial that has been checked, and the key under which its run is found again."""
 
 import collections
 import functools
 import hashlib
-import math
-from dataclasses import dataclass
+import importlib.metadata
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +15,31 @@ from cnnjax.architecture import build_network, check_classifier
 from cnnjax.config import Config, DataConfig, validate
 from cnnjax.custom_layers import custom_layers, examine
 from cnnjax.data import Dataset, load_collection, split
+from cnnjax.data.standard import STANDARD
 from cnnjax.errors import CnnjaxError
-from cnnjax.execution.runtime import memory_bytes
 from cnnjax.files import PACKAGE, absolute, digest
+from cnnjax.geometry import Shape
 from cnnjax.gradcheck import rule_is_wrong
 from cnnjax.network import Network
+from cnnjax.platforms import Platform
+from cnnjax.sweep.requests import Request
 from cnnjax.tracking.location import redact
-from cnnjax.tracking.records import Outcome, Result, name_of
-from cnnjax.training.learner import epoch_shape, make_recipe
+from cnnjax.tracking.records import Outcome, Result
+from cnnjax.training.batches import epoch_shape
+from cnnjax.training.checks import check_memory, check_trainable, training_bytes
+from cnnjax.training.recipe import make_recipe
 from cnnjax.training.step import Recipe
 
-WHOLE_SWEEP = {"tracking", "halving", "hosts", "fresh"}
+WHOLE_SWEEP = {"tracking", "halving", "compare", "hosts", "fresh"}
 """Settings that belong to the command, and do not change what a trial computes."""
-WEIGHT_COPIES = 10
-"""Weights, gradients, moments, the best epoch and a checkpoint, on the device and the host."""
-
-
-@dataclass(frozen=True)
-class Request:
-    config: dict[str, Any]
-    settings: dict[str, str]
-    """The values of the keys that the sweep varies."""
-
-    @property
-    def name(self) -> str:
-        return name_of(self.settings) or str(self.config["model"].get("name", "custom"))
+SPLIT_FIELDS = {"val_fraction", "split_seed", "folds", "refit", "limit", "standardize"}
+"""Data that differs only in these is read once."""
+NOT_COMPUTING = {
+    *("__init__", "__main__", "api", "cli", "compare", "config", "errors", "files", "gradcheck"),
+    *("limits", "processes", "report", "statistics", "summary", "sweep", "tracking"),
+}
+"""Parts of cnnjax that cannot change a trial's weights. A new part counts until it is listed."""
+COMPUTING_PACKAGES = ("jax", "jaxlib", "optax")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class Trial:
     config: Config
     data: Dataset
     network: Network
+    platform: Platform = field(default_factory=Platform.current)
 
     @functools.cached_property
     def logged_config(self) -> dict[str, Any]:
@@ -65,7 +67,7 @@ class Trial:
 
     @functools.cached_property
     def recipe(self) -> Recipe:
-        return make_recipe(self.config, self.network)
+        return make_recipe(self.config, self.network, self.platform)
 
     @property
     def steps(self) -> int:
@@ -82,15 +84,11 @@ class Trial:
 
     @functools.cached_property
     def memory(self) -> int:
-        """Roughly the bytes that training takes."""
-        forward = self.recipe.forward
-        activations = 4 * sum(map(math.prod, self.network.shapes)) + forward.cost.scratch_bytes
-        at_once = self.recipe.chunking(self.batch_size)[1]
-        return WEIGHT_COPIES * forward.cost.weight_bytes + 2 * at_once * activations
+        return training_bytes(self.recipe, self.batch_size)
 
     @property
-    def fixed_width(self) -> int | None:
-        """How many devices share each batch, where the user has decided."""
+    def fixed_replicas(self) -> int | None:
+        """How many devices train it, data parallel, where the user has decided."""
         return jax.device_count() if jax.process_count() > 1 else self.config.train.devices
 
     def divides_among(self, devices: int) -> bool:
@@ -98,86 +96,112 @@ class Trial:
         return not self.network.mixes_examples or self.batch_size % devices == 0
 
     def result(self, outcome: Outcome, reason: str = "", **fields: Any) -> Result:
-        return Result(self.request.name, self.request.settings, outcome, reason, **fields)
+        request, metric = self.request, self.config.train.metric
+        return Result(request.name, request.settings, outcome, reason, metric=metric, **fields)
 
 
 @functools.cache
-def code_hash() -> str:
-    code = hashlib.sha256()
-    for path in sorted(PACKAGE.rglob("*.py")):
-        code.update(path.read_bytes())
+def code_hash(package: Path = PACKAGE) -> str:
+    """Of the code that computes, ours and JAX's."""
+    code = hashlib.sha256(str(list(map(importlib.metadata.version, COMPUTING_PACKAGES))).encode())
+    for path in sorted(package.rglob("*.py")):
+        if path.relative_to(package).with_suffix("").parts[0] not in NOT_COMPUTING:
+            code.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return code.hexdigest()[:24]
 
 
-def _check(trial: Trial) -> None:
-    config, data = trial.config, trial.data
-    check_classifier(trial.network, len(data.classes))
-    needed, available = WEIGHT_COPIES * trial.recipe.forward.cost.weight_bytes, memory_bytes()
-    if needed > available:
-        raise CnnjaxError(
-            f"training these weights takes about {needed / 1e9:,.0f} GB, and the device has "
-            f"{available / 1e9:,.0f} GB; try a smaller data.shape or network"
-        )
-    if config.augment.shift >= min(data.shape[:2]):
-        raise CnnjaxError(f"augment.shift={config.augment.shift} moves an image out of sight")
-    if (width := trial.fixed_width or 1) > jax.device_count():
-        raise CnnjaxError(f"train.devices={width}, but there are only {jax.device_count()}")
-    if not trial.divides_among(width):
-        raise CnnjaxError(f"with batch norm, {width} devices must divide train.batch_size")
-    examine(trial.network, config.train.gradients)
+class Checker:
+    """Makes a trial of each request, and reads each data set once. `arrays` is data from Python."""
 
+    def __init__(self, root: Path, arrays: Any = None, platform: Platform | None = None) -> None:
+        self.root, self.arrays, self.platform = root, arrays, platform or Platform.current()
+        self.loaded: dict[tuple, Any] = {}
+        self.checked: dict[Request, Trial | Result] = {}
 
-def check(requests: list[Request], root: Path, arrays: Any = None) -> list[Trial | Result]:
-    """A trial for each request or, where one is impossible, the reason."""
+    def check(self, request: Request) -> Trial | Result:
+        """The trial or, where it is impossible, the reason."""
+        if request not in self.checked:
+            try:
+                self.checked[request] = self._trial(request)
+            except CnnjaxError as error:
+                fault = Outcome.INVALID, redact(str(error))
+                self.checked[request] = Result(request.name, request.settings, *fault)
+        return self.checked[request]
 
-    @functools.cache
-    def dataset(settings: str, shape: tuple[int, ...] | None) -> Dataset | CnnjaxError:
-        config = DataConfig.model_validate_json(settings)
-        try:
-            return split(load_collection(config, shape, arrays), config)
-        except CnnjaxError as error:
-            return error
+    def _once(self, key: tuple, load: Callable[[], Any]) -> Any:
+        if key not in self.loaded:
+            try:
+                self.loaded[key] = load()
+            except CnnjaxError as error:
+                self.loaded[key] = error
+        if isinstance(self.loaded[key], CnnjaxError):
+            raise self.loaded[key]
+        return self.loaded[key]
 
-    def trial(request: Request) -> Trial:
+    def _dataset(self, config: Config) -> Dataset:
+        data, shape = config.data, config.image_shape
+        source = data.model_dump_json(exclude=SPLIT_FIELDS), shape
+        if source not in self.loaded and (known := shape or _standard_shape(data)):
+            # Before anything is resized or written. More classes could only make it larger.
+            check_memory(config, build_network(config.model, known, 2))
+        collection = self._once(source, lambda: load_collection(data, shape, self.arrays))
+        fold = config.seed % (data.folds or 1)
+        whole = data.model_dump_json(), shape, fold
+        return self._once(whole, lambda: split(collection, data, fold))
+
+    def _trial(self, request: Request) -> Trial:
         config = validate(request.config)
         if config.data.path:
-            path = str(absolute(config.data.path, root))
+            path = str(absolute(config.data.path, self.root))
             moved = config.data.model_copy(update={"path": path})
             config = config.model_copy(update={"data": moved})
-        data = dataset(config.data.model_dump_json(), config.image_shape)
-        if isinstance(data, CnnjaxError):
-            raise data
+        data = self._dataset(config)
         network = build_network(config.model, data.shape, len(data.classes))
-        _check(checked := Trial(request, config, data, network))
-        return checked
+        check_classifier(network, len(data.classes))
+        check_trainable(config, network, data)
+        trial = Trial(request, config, data, network, self.platform)
+        if (replicas := trial.fixed_replicas or 1) > jax.device_count():
+            raise CnnjaxError(f"train.devices={replicas}, but there are only {jax.device_count()}")
+        if not trial.divides_among(replicas):
+            raise CnnjaxError(f"with batch norm, {replicas} devices must divide train.batch_size")
+        if config.halving.after and not len(data.val):
+            raise CnnjaxError("halving needs validation images, and data.refit leaves none")
+        examine(network, config.train.gradients)
+        return trial
 
-    checked: list[Trial | Result] = []
-    for request in requests:
-        try:
-            checked.append(trial(request))
-        except CnnjaxError as error:
-            reason = redact(str(error))
-            checked.append(Result(request.name, request.settings, Outcome.INVALID, reason))
-    return checked
+
+def _standard_shape(data: DataConfig) -> Shape | None:
+    return STANDARD[data.source].shape if data.source in STANDARD and not data.path else None
+
+
+def check(
+    requests: list[Request], root: Path, arrays: Any = None, platform: Platform | None = None
+) -> list[Trial | Result]:
+    return list(map(Checker(root, arrays, platform).check, requests))
+
+
+def datasets(trials: list[Trial]) -> list[Dataset]:
+    return list(dict.fromkeys(trial.data for trial in trials))
 
 
 def doubts(trials: list[Trial]) -> list[str]:
     """What can be trained, but is probably not what the user meant."""
-    found = [
+    found = [doubt for data in datasets(trials) for doubt in data.doubts]
+    found += [
         f"The delta rule of {name} disagrees with jax.grad; `cnnjax gradcheck` says where."
         for trial in trials
         if trial.config.train.gradients == "delta"
         for name, layer, shape in custom_layers(trial.network)
         if rule_is_wrong(layer, shape)
     ]
-    for key in {key for trial in trials for key in trial.request.settings}:
+    for key in sorted({key for trial in trials for key in trial.request.settings}):
         networks = collections.defaultdict(set)
         for trial in trials:
             networks[trial.request.settings.get(key)].add(trial.network)
         first, *others = networks.values()
         if key.startswith("model.") and others and all(other == first for other in others):
             found.append(f"{key} changes nothing: every value gives the same network.")
-    return sorted(set(found))
+    return list(dict.fromkeys(found))
 
 
 def describe_faults(results: list[Result]) -> str:

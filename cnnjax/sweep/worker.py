@@ -1,23 +1,28 @@
-"""Take one job's trials from wherever they stand to their end, or to a given epoch."""
+"""Take a round's trials from wherever they stand to their end, or to a given epoch."""
 
 import logging
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import jax
 from tqdm import tqdm
 
 from cnnjax.errors import CnnjaxError
 from cnnjax.execution.devices import Devices
 from cnnjax.execution.runtime import out_of_memory
-from cnnjax.summary import summarize
+from cnnjax.sweep.cores import pin_thread
 from cnnjax.sweep.hosts import agree
 from cnnjax.sweep.journal import Journal
+from cnnjax.sweep.metrics import final_metrics
+from cnnjax.sweep.placement import Queues, plan_jobs
 from cnnjax.sweep.trials import Trial
 from cnnjax.sweep.workspace import Halt
-from cnnjax.tracking.records import Outcome, Result
-from cnnjax.training.learner import Learner, best_epoch
+from cnnjax.tracking.records import VALIDATION, Outcome, Result
+from cnnjax.training.learner import Learner
 from cnnjax.training.loop import Group
 
 log = logging.getLogger(__name__)
@@ -31,6 +36,39 @@ class Worker:
     report: Callable[[Trial, Result], None]
     until: float
 
+    def run_round(self, trials: list[Trial], undone: set[Trial]) -> None:
+        """On every lane of devices at once. Trials that are done count only for the placement."""
+        if not undone:
+            return
+        if jax.process_count() == 1 and all(own.key in self.journal.stored for own in undone):
+            self.run(list(undone), ())
+            return
+        queues, faults = Queues(plan_jobs(trials)), []
+
+        def work(number: int) -> None:
+            lane = queues.lanes[number]
+            try:
+                if lane.core is not None:
+                    pin_thread(lane.core)
+                while job := queues.take(number):
+                    own = [trial for trial in job.trials if trial in undone]
+                    self.journal.placed |= {trial.key: lane.describe(job.replicas) for trial in own}
+                    self.run(own, lane.devices[: job.replicas])
+            except BaseException as error:
+                faults.append(error)
+                self.journal.stopping.set()
+
+        threads = [
+            threading.Thread(target=work, args=(lane,), name=f"cnnjax-lane-{lane}", daemon=True)
+            for lane in range(len(queues.lanes))
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        if self.journal.stopping.is_set():
+            raise faults[0] if faults else Halt
+
     def run(self, trials: list[Trial], devices: Devices) -> None:
         learners: dict[Trial, Learner] = {}
         # In one order, so that two commands never wait for each other's locks.
@@ -40,7 +78,8 @@ class Worker:
             if isinstance(claim, Result):
                 self._conclude(trial, claim)
                 continue
-            learners[trial] = learner = Learner(trial.config, trial.network, trial.data)
+            learner = Learner(trial.config, trial.network, trial.data, trial.platform)
+            learners[trial] = learner
             if claim:
                 learner.restore(claim, Path(trial.key))
                 log.info("%s: resuming after epoch %d", trial.request.name, learner.epochs)
@@ -50,7 +89,7 @@ class Worker:
 
     def _train_or_split(self, learners: dict[Trial, Learner], devices: Devices) -> None:
         try:
-            accuracies = self._train(learners, devices)
+            finals = self._train(learners, devices)
         except Halt:
             for trial, learner in learners.items():
                 self.journal.pause(trial, learner)
@@ -63,8 +102,8 @@ class Worker:
             if out_of_memory(error):
                 reason = "out of memory; try a smaller train.batch_size"
         else:
-            for (trial, learner), accuracy in zip(learners.items(), accuracies, strict=True):
-                self._settle(trial, learner, accuracy)
+            for (trial, learner), metrics in zip(learners.items(), finals, strict=True):
+                self._settle(trial, learner, metrics)
             return
         # Out here the traceback, and with it the failed group's device memory, is gone.
         items = list(learners.items())
@@ -77,8 +116,8 @@ class Worker:
         for half in items[: len(items) // 2], items[len(items) // 2 :]:
             self._train_or_split(dict(half), devices)
 
-    def _train(self, learners: dict[Trial, Learner], devices: Devices) -> list[float | None]:
-        """Each trial's test accuracy, if it is done."""
+    def _train(self, learners: dict[Trial, Learner], devices: Devices) -> list[dict[str, float]]:
+        """Each trial's final metrics, if it has finished."""
         trials = {learner: trial for trial, learner in learners.items()}
         group = Group(list(trials), devices)
 
@@ -91,52 +130,32 @@ class Worker:
                 if not learner.progress.stopped:
                     self.journal.advance(trials[learner], learner)
                 if not learner.progress.diverged:
-                    _log_epoch(trials[learner], learner)
-        if any(own.progress.stopped and not own.progress.diverged for own in trials):
-            return group.test_accuracies()
-        return [None] * len(trials)
+                    self._tell_epoch(trials[learner], learner)
+        return final_metrics(group)
 
-    def _settle(self, trial: Trial, learner: Learner, test_accuracy: float | None) -> None:
-        progress = learner.progress
+    def _tell_epoch(self, trial: Trial, learner: Learner) -> None:
+        last, name, epochs = learner.progress.history[-1], trial.request.name, learner.epochs
+        curves = ["train_loss", "val_loss", f"val_{trial.config.train.metric}"]
+        scores = [f"{curve} {last[curve]:.4f}" for curve in curves if curve in last]
+        self.bar.set_postfix_str(", ".join([f"loss {last['train_loss']:.3f}", *scores[2:]]), False)
+        level = logging.DEBUG if sys.stderr.isatty() else logging.INFO  # a terminal has the bar
+        log.log(
+            level, "%s: epoch %d/%d  %s", name, epochs, trial.config.train.epochs, "  ".join(scores)
+        )
+        if learner.progress.stopped and epochs < trial.config.train.epochs:
+            log.info("%s: stopped early: %s", name, learner.progress.stopped)
+
+    def _settle(self, trial: Trial, learner: Learner, metrics: dict[str, float]) -> None:
+        progress, files = learner.progress, {VALIDATION: learner.validation().encode()}
+        fields: dict[str, Any] = {"history": progress.history, "read_file": files.get}
         if not progress.stopped:
             self.journal.pause(trial, learner)
-            self.report(trial, trial.result(Outcome.RUNNING, history=progress.history))
+            self.report(trial, trial.result(Outcome.RUNNING, **fields))
             return
         outcome = Outcome.DIVERGED if progress.diverged else Outcome.FINISHED
-        metrics = {} if progress.diverged else _metrics(learner, test_accuracy)
-        result = trial.result(outcome, progress.stopped, metrics=metrics, history=progress.history)
+        result = trial.result(outcome, progress.stopped, metrics=metrics, **fields)
         self._conclude(trial, result, learner)
 
     def _conclude(self, trial: Trial, result: Result, learner: Learner | None = None) -> None:
         self.journal.conclude(trial, result, learner)
         self.report(trial, result)
-
-
-def _metrics(learner: Learner, test_accuracy: float | None) -> dict[str, float]:
-    history, summary = learner.progress.history, summarize(learner.network)
-    best, seconds = best_epoch(history), sum(epoch["seconds"] for epoch in history)
-    return ({} if test_accuracy is None else {"test_accuracy": test_accuracy}) | {
-        "best_val_accuracy": history[best]["val_accuracy"],
-        "best_val_loss": history[best]["val_loss"],
-        "best_epoch": best + 1,
-        "parameters": summary.parameters,
-        "multiply_adds": summary.multiply_adds,
-        "train_seconds": seconds,
-        "images_per_second": learner.examples * len(history) / seconds,
-    }
-
-
-def _log_epoch(trial: Trial, learner: Learner) -> None:
-    last = learner.progress.history[-1]
-    log.log(
-        logging.DEBUG if sys.stderr.isatty() else logging.INFO,  # a terminal has the bar
-        "%s: epoch %d/%d  train_loss %.4f  val_loss %.4f  val_accuracy %.4f",
-        trial.request.name,
-        learner.epochs,
-        trial.config.train.epochs,
-        last["train_loss"],
-        last["val_loss"],
-        last["val_accuracy"],
-    )
-    if learner.progress.stopped and learner.epochs < trial.config.train.epochs:
-        log.info("%s: stopped early: %s", trial.request.name, learner.progress.stopped)

@@ -1,13 +1,18 @@
 """Trials and sweeps as plain values, and the tags under which MLflow keeps them."""
 
+import math
 import re
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from cnnjax.config import GROUPS, LAYER_KEYS, flatten
+from cnnjax.validation import Validation, rank
 
 TRIAL_KEY = "cnnjax.trial"
 """A hash of a trial's config, data and code: equal keys mean equal results."""
@@ -17,8 +22,21 @@ MEMBER = "cnnjax.in."
 JOINED = "cnnjax.joined."
 """Likewise, when a run last joined a sweep that is written a few trials at a time."""
 OUTCOME, REASON, NAME, STARTED = "cnnjax.outcome", "cnnjax.reason", "cnnjax.name", "cnnjax.started"
+METRIC, COMMAND, BEST = "cnnjax.metric", "cnnjax.command", "cnnjax.best"
+HOME = "cnnjax.folder"
+"""Where the project's folder lay when the run's config was written."""
+OWNER = "cnnjax.owner"
+"""In a store that many folders share, the one folder that may write the run."""
+FRESH = "cnnjax.fresh"
+"""Which `fresh=true` command began the run."""
+EXPERIMENT_KIND, PARENT = "mlflow.experimentKind", "mlflow.parentRunId"
+ARTIFACTS = "mlruns"
 WEIGHTS, CONFIG, PLAN = "model.safetensors", "config.yaml", "trials.json"
-CURVES = ("train_loss", "val_loss", "val_accuracy")
+VALIDATION = "validation.safetensors"
+FINISHED_FILES = (WEIGHTS, VALIDATION, CONFIG)
+CURVES = ("train_loss", "val_loss", "val_accuracy", "val_balanced_accuracy")
+LONGEST_NAME = 250
+"""Of a run or a param's key, in MLflow's tables."""
 
 
 class Outcome(StrEnum):
@@ -41,6 +59,16 @@ class Outcome(StrEnum):
         return self in (Outcome.DIVERGED, Outcome.FAILED, Outcome.INVALID)
 
 
+STATUS = {
+    Outcome.RUNNING: "RUNNING",
+    Outcome.FINISHED: "FINISHED",
+    Outcome.DIVERGED: "FAILED",
+    Outcome.FAILED: "FAILED",
+    Outcome.DROPPED: "KILLED",
+    Outcome.INTERRUPTED: "KILLED",
+}
+
+
 @dataclass(frozen=True)
 class Result:
     """How one trial stands."""
@@ -54,6 +82,31 @@ class Result:
     history: list[dict[str, float]] = field(default_factory=list, repr=False)
     run_id: str | None = None
     reused: bool = False
+    metric: str = "accuracy"
+    """What chose its epoch, and ranks it."""
+    read_file: Callable[[str], bytes | None] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def validation(self) -> Validation | None:
+        """Its answer for every validation image at every epoch. Runs of 0.3.0 kept none."""
+        content = self.read_file and self.read_file(VALIDATION)
+        return Validation.decode(content) if content else None
+
+    @property
+    def caveat(self) -> str:
+        """Why its accuracy is worth less than it looks, if it is, as words to follow its name."""
+        metrics = self.metrics
+        if metrics.get("val_classes", 0) < 2:
+            return ""
+        if metrics["val_classes_predicted"] == 1:
+            return "gives one answer for every validation image"
+        is_balanced = self.metric == "balanced_accuracy"
+        floor = 1 / metrics["val_classes"] if is_balanced else metrics["val_majority_share"]
+        lead = metrics[f"best_val_{self.metric}"] - floor
+        if lead > 1.645 * math.sqrt(floor * (1 - floor) / metrics["val_images"]):  # one-sided 95%
+            return ""
+        better = "not measurably better" if lead > 1e-9 else "no better"
+        return f"is {better} than always giving the commonest answer ({floor:.1%})"
 
     @property
     def val_accuracy(self) -> float | None:
@@ -69,12 +122,21 @@ AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 def ranked(results: list[AnyResult]) -> list[AnyResult]:
-    """The finished trials, best first, by validation alone."""
+    """The finished trials, best first, by validation alone. Any that had none come last."""
     finished = [result for result in results if result.outcome is Outcome.FINISHED]
-    return sorted(
-        finished,
-        key=lambda r: (-r.metrics["best_val_accuracy"], r.metrics["best_val_loss"], r.name),
-    )
+    metric = ranking_metric(finished)
+
+    def standing(result: Result) -> tuple[tuple[float, float], str]:
+        unknown = result.val_accuracy is None
+        return (math.inf, 0) if unknown else rank(result.metrics, metric, "best_val_"), result.name
+
+    return sorted(finished, key=standing)
+
+
+def ranking_metric(results: list[AnyResult]) -> str:
+    """Their own, unless they differ in it."""
+    metrics = {result.metric for result in results if result.outcome is Outcome.FINISHED}
+    return metrics.pop() if len(metrics) == 1 else "accuracy"
 
 
 @dataclass(frozen=True)
@@ -85,7 +147,7 @@ class Update:
     result: Result
     config: dict[str, Any]
     tags: dict[str, str]
-    weights: Path | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
     time: float = field(default_factory=time.time)
     """When it happened, which may be long before MLflow hears of it."""
 
@@ -94,11 +156,32 @@ class Update:
 class SweepPlan:
     key: str
     name: str
-    trials: list[Result]
-    """Every trial, where the sweeper lists them in advance."""
+    size: int
+    """How many trials it starts with."""
     in_parts: bool = False
     """Its key does not fix its runs, since each part is checked only when its turn comes."""
+    command: str = ""
+    fresh: str = ""
+    """A token of the `fresh=true` command, which takes up only runs that it began itself."""
+    owner: str = ""
     time: float = field(default_factory=time.time)
+
+    def owns(self, run: "Entry") -> bool:
+        return run.tags.get(OWNER, self.owner) == self.owner
+
+    def accepts(self, run: "Entry") -> bool:
+        return not self.fresh or run.tags.get(FRESH) == self.fresh
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """What a sweep's own run is left with."""
+
+    best: dict[str, str] | None = None
+    """The settings of the trial that `best` names, if that is not the first in rank."""
+    note: str = ""
+    tags: dict[str, str] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -106,6 +189,40 @@ class SweepRun:
     run_id: str
     experiment_id: str
     name: str
+    tags: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run as its store lists it."""
+
+    run_id: str
+    experiment_id: str
+    name: str
+    status: str
+    artifacts: str
+    tags: dict[str, str]
+    metrics: dict[str, float]
+
+    @property
+    def is_settled(self) -> bool:
+        outcome = Outcome(self.tags.get(OUTCOME, Outcome.RUNNING))
+        return outcome.settled and self.status == STATUS[outcome]
+
+    @property
+    def home(self) -> str | None:
+        """A run of 0.3.0 has no such tag, but its files' address says the same."""
+        parts = (folder_of(self.artifacts) or Path()).parts
+        implied = str(Path(*parts[:-3])) if parts[-3:-2] == (ARTIFACTS,) else None
+        return self.tags.get(HOME, implied)
+
+
+def folder_of(address: str) -> Path | None:
+    """None if MLflow's address for some files is not on this machine."""
+    url = urlparse(address)
+    if url.scheme == "file":
+        return Path(url2pathname(url.path))
+    return Path(address) if address and len(url.scheme) < 2 else None  # C: is no scheme
 
 
 def parameters(config: dict[str, Any]) -> dict[str, str]:

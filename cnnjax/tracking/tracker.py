@@ -1,6 +1,8 @@
 """A thread that owns MLflow, so that its start-up, its writes and its outages stall no training."""
 
 import logging
+import math
+import os
 import queue
 import threading
 import time
@@ -18,6 +20,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 FIRST_CONTACT_SECONDS = 10
 """A store that has never answered is more likely mistyped than down."""
+REQUEST_SECONDS = (2, 30)
+"""The least and the most time that a silent server is given for one request."""
+TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 
 
 class Tracker:
@@ -34,11 +39,13 @@ class Tracker:
         self.writer: Writer | None = None
         self.failure: BaseException | None = None
         self.waiters: set[Future] = set()
+        self.own_timeout = os.environ.get(TIMEOUT)
+        self.started = False
         threading.Thread(target=self._serve, name="cnnjax-tracker", daemon=True).start()
-        self.submit(lambda writer: None)
 
     def submit(self, task: Callable[["Writer"], T]) -> Future[T]:
         future: Future[T] = Future()
+        self.started = True
         self.tasks.put((task, future))
         return future
 
@@ -54,6 +61,8 @@ class Tracker:
     def stop(self) -> None:
         self.failure = self.failure or CnnjaxError("tracking has stopped")
         self.tasks.put(None)
+        os.environ.pop(TIMEOUT, None)
+        os.environ.update({TIMEOUT: self.own_timeout} if self.own_timeout else {})
 
     def _serve(self) -> None:
         while item := self.tasks.get():
@@ -70,16 +79,19 @@ class Tracker:
 
         attempts, waited = 0, 0.0
         while not self.failure:
-            started = time.monotonic()
+            started, known = time.monotonic(), self.answered or self.writer
+            limit = self.patience if known else min(self.patience, FIRST_CONTACT_SECONDS)
+            least, most = REQUEST_SECONDS
+            seconds = min(max(math.ceil(limit - waited), least), int(self.own_timeout or most))
+            os.environ[TIMEOUT] = str(seconds)  # MLflow's client has no other way to set it
             try:
                 self.writer = self.writer or self.connect()
                 return task(self.writer)
             except STORE_ERRORS as error:
                 fault = store_error(self.location, error)
-                known = self.answered or self.writer
-                limit = self.patience if known else min(self.patience, FIRST_CONTACT_SECONDS)
+                spent = waited + time.monotonic() - started
                 # One more try gets past a run that was deleted, or an experiment just created.
-                if waited > limit or (attempts and not is_transient(error)):
+                if (self.waiters and spent > limit) or (attempts and not is_transient(error)):
                     raise fault from None
             attempts += 1
             if attempts == 2:

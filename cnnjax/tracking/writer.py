@@ -1,9 +1,9 @@
 """Write one sweep to MLflow. Every write first looks at what is there, so any can be repeated."""
 
-import dataclasses
 import functools
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,23 +14,24 @@ from filelock import FileLock
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking import records
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import Outcome, Result, SweepPlan, Update
-from cnnjax.tracking.store import STORE_ERRORS, Store, as_result
+from cnnjax.tracking.records import (
+    PARENT,
+    STATUS,
+    Conclusion,
+    Entry,
+    Outcome,
+    Result,
+    SweepPlan,
+    Update,
+)
+from cnnjax.tracking.store import STORE_ERRORS, Store
 
 # isort: split
 # The store has configured MLflow by now.
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-PARENT, RUN_NAME = "mlflow.parentRunId", "mlflow.runName"
-STATUS = {
-    Outcome.RUNNING: "RUNNING",
-    Outcome.FINISHED: "FINISHED",
-    Outcome.DIVERGED: "FAILED",
-    Outcome.FAILED: "FAILED",
-    Outcome.DROPPED: "KILLED",
-    Outcome.INTERRUPTED: "KILLED",
-}
+RUN_NAME, NOTE = "mlflow.runName", "mlflow.note.content"
 LONGEST_VALUE = 5000
 
 
@@ -45,6 +46,15 @@ def _ms(seconds: float) -> int:
     return round(1000 * seconds)
 
 
+def _params(config: dict[str, Any]) -> dict[str, str]:
+    """A character that MLflow forbids in a key, as a layer's name may have, becomes its number."""
+
+    def allowed(key: str) -> str:
+        return re.sub(r"[^\w.\- ]", lambda m: f"_{ord(m[0]):x}_", key)[: records.LONGEST_NAME]
+
+    return {allowed(k): v[:LONGEST_VALUE] for k, v in records.parameters(config).items()}
+
+
 @dataclass
 class OpenRun:
     run_id: str
@@ -57,6 +67,7 @@ class Writer:
         self.store, self.plan = Store(location), plan
         self.client = self.store.client
         self.open: dict[str, OpenRun] = {}
+        self.run_ids: dict[str, str] = {}
         self.size = functools.cache(self._size)
         with FileLock(lock):  # the jobs of one sweep may be separate processes
             self.experiment = self._experiment(experiment)
@@ -71,97 +82,104 @@ class Writer:
                 )
             return experiment.experiment_id
         location = self.store.location
-        artifacts = None if location.is_server else (location.folder / "mlruns").as_uri()
+        artifacts = None if location.is_server else (location.folder / records.ARTIFACTS).as_uri()
         # Without this tag the dashboard opens on its view for language models.
-        tags = {"mlflow.experimentKind": "custom_model_development"}
+        tags = {records.EXPERIMENT_KIND: "custom_model_development"}
         return self.client.create_experiment(name, artifacts, tags)
 
-    def _find(self, tag: str, key: str) -> list[Run]:
-        return self.store.search([self.experiment], f"tags.`{tag}` = '{key}'")
+    def _find(self, tag: str, key: str) -> list[Entry]:
+        return self.store.find([self.experiment], tag, [key])
 
     def _sweep_run(self) -> str:
-        tags = {records.SWEEP_KEY: self.plan.key, records.STARTED: str(self.plan.time)}
-        if found := self._find(records.SWEEP_KEY, self.plan.key):
-            run_id = found[0].info.run_id
-            self._log(run_id, tags)
-            self.client.update_run(run_id, "RUNNING")
-        else:
-            started = _ms(self.plan.time)
-            run = self.client.create_run(self.experiment, started, tags, self.plan.name)
-            run_id = run.info.run_id
-        if self.plan.trials:
-            fields = "name", "settings", "outcome", "reason"
-            plan = [{name: getattr(trial, name) for name in fields} for trial in self.plan.trials]
-            self.store.attach(run_id, records.PLAN, json.dumps(plan, indent=1).encode())
-        return run_id
+        plan = self.plan
+        tags = {records.SWEEP_KEY: plan.key, records.STARTED: str(plan.time)}
+        tags |= {records.COMMAND: plan.command[:LONGEST_VALUE]} if plan.command else {}
+        if found := self._find(records.SWEEP_KEY, plan.key):
+            self._log(found[0].run_id, tags)
+            self.client.update_run(found[0].run_id, "RUNNING")
+            return found[0].run_id
+        name = plan.name[: records.LONGEST_NAME]
+        return self.client.create_run(self.experiment, _ms(plan.time), tags, name).info.run_id
 
-    def settled(self, keys: list[str]) -> dict[str, Result]:
-        """The results that the store holds for any of these trials."""
-        results = {}
-        for key in keys:
-            for run in self._find(records.TRIAL_KEY, key)[:1]:
-                result = as_result(run, {})
-                if result.outcome.settled and run.info.status == STATUS[result.outcome]:
-                    history = self.store.history(run.info.run_id)
-                    results[key] = dataclasses.replace(result, history=history, reused=True)
-        return results
+    def list_trials(self, trials: list[Result]) -> None:
+        fields = "name", "settings", "outcome", "reason"
+        plan = [{name: getattr(trial, name) for name in fields} for trial in trials]
+        self.store.attach(self.sweep_id, records.PLAN, json.dumps(plan, indent=1).encode())
 
-    def retire(self, key: str) -> None:
-        """Keep a trial's earlier runs, but never reuse or resume them."""
-        for run in self._find(records.TRIAL_KEY, key):
-            if run.info.status == "RUNNING":
-                self._abandon(run, "replaced by a fresh run")
-            self.client.delete_tag(run.info.run_id, records.TRIAL_KEY)
-
-    def adopt(self, result: Result, config: dict[str, Any]) -> None:
+    def adopt(self, run: Entry, result: Result, config: dict[str, Any]) -> None:
         """Count an earlier run in this sweep too. Its data may have moved since."""
-        self._attach_config(str(result.run_id), config)
-        self._join(self.client.get_run(str(result.run_id)), result)
+        if self.plan.owns(run):
+            self._attach_config(run.run_id, config)
+        self._join(self.store.entry(run.run_id) or run, result)
 
     def _membership(self, result: Result) -> dict[str, str]:
         joined = {records.JOINED + self.sweep_id: str(self.plan.time)} if self.plan.in_parts else {}
-        name = result.name[:LONGEST_VALUE]
-        member = {records.MEMBER + self.sweep_id: json.dumps(result.settings)}
-        return member | joined | {PARENT: self.sweep_id, RUN_NAME: name, records.NAME: name}
+        return {records.MEMBER + self.sweep_id: json.dumps(result.settings)} | joined
+
+    def _naming(self, result: Result) -> dict[str, str]:
+        name = result.name[: records.LONGEST_NAME]
+        return {RUN_NAME: name, records.NAME: name}
 
     def _size(self, sweep_id: str) -> int:
         if not self.store.search([self.experiment], f"run_id = '{sweep_id}'"):  # it was deleted
             return 0
-        return len(self.store.search([self.experiment], f"tags.`{records.MEMBER}{sweep_id}` != ''"))
+        return len(self.store.find([self.experiment], records.MEMBER + sweep_id))
 
-    def _join(self, run: Run, result: Result) -> None:
-        """Every sweep that has a run lists it. The largest is its parent, and names it."""
-        tags, parent = self._membership(result), run.data.tags[PARENT]
-        if parent != self.sweep_id and self.size(parent) > len(self.plan.trials):
-            del tags[PARENT], tags[RUN_NAME], tags[records.NAME]
-        elif run.info.run_name != run.data.tags.get(records.NAME):  # the user renamed it
-            del tags[RUN_NAME], tags[records.NAME]
-        if run.info.status == "RUNNING":  # we hold its lock, so its command is dead
+    def _join(self, run: Entry, result: Result) -> None:
+        """Every sweep that has a run lists it. Its folder's largest is its parent, and names it."""
+        tags, parent = self._membership(result), run.tags[PARENT]
+        if self.plan.owns(run) and (parent == self.sweep_id or self.size(parent) <= self.plan.size):
+            is_renamed = run.name != run.tags.get(records.NAME)  # by the user
+            tags |= {PARENT: self.sweep_id} | ({} if is_renamed else self._naming(result))
+        if run.status == "RUNNING":  # we hold its lock, so its command is dead
             self._end_parent(run)
-        self._log(run.info.run_id, tags)
+        self._log(run.run_id, tags)
+
+    def _unfinished(self, key: str) -> Entry | None:
+        """This folder's run of a trial, if it may go on. Its others are kept, but never reused."""
+        going_on = None
+        for run in filter(self.plan.owns, self._find(records.TRIAL_KEY, key)):
+            is_open = not run.is_settled or run.run_id == self.run_ids.get(key)
+            if is_open and self.plan.accepts(run) and not going_on:
+                going_on = run
+                continue
+            if run.status == "RUNNING":
+                self._abandon(run, "replaced by a fresh run")
+            self.client.delete_tag(run.run_id, records.TRIAL_KEY)
+        return going_on
 
     def _open_run(self, update: Update) -> OpenRun:
+        marks = {records.OWNER: self.plan.owner, records.FRESH: self.plan.fresh}
         tags = {records.TRIAL_KEY: update.key, records.OUTCOME: Outcome.RUNNING, **update.tags}
-        params = {k: v[:LONGEST_VALUE] for k, v in records.parameters(update.config).items()}
+        tags |= {tag: mark for tag, mark in marks.items() if mark}
+        params = _params(update.config)
         logged: set[tuple[str, int]] = set()
-        if found := self._find(records.TRIAL_KEY, update.key):
-            run, run_id = found[0], found[0].info.run_id
+        if run := self._unfinished(update.key):
+            run_id = run.run_id
             self._join(run, update.result)
             self._log(run_id, tags | {records.REASON: ""})
             self.client.update_run(run_id, "RUNNING")
-            for name in run.data.metrics:
-                logged |= {(name, p.step) for p in self.client.get_metric_history(run_id, name)}
-            params = {key: value for key, value in params.items() if key not in run.data.params}
+            logged = {(n, step) for n in run.metrics for step, _ in self.store.points(run_id, n)}
+            fixed = self.client.get_run(run_id).data.params
+            params = {key: value for key, value in params.items() if key not in fixed}
         else:
-            tags |= self._membership(update.result)
+            tags |= self._membership(update.result) | self._naming(update.result)
+            tags[PARENT] = self.sweep_id
             run_id = self.client.create_run(self.experiment, _ms(update.time), tags).info.run_id
-        self._log(run_id, params=[Param(*pair) for pair in params.items()])
-        self._attach_config(run_id, update.config)
+        self.run_ids[update.key] = run_id
+        self._attach_config(run_id, update.config, [Param(*pair) for pair in params.items()])
         return OpenRun(run_id, logged)
 
-    def _attach_config(self, run_id: str, config: dict[str, Any]) -> None:
+    def _attach_config(
+        self, run_id: str, config: dict[str, Any], params: Sequence[Param] = ()
+    ) -> None:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        self.store.attach(run_id, records.CONFIG, text.encode())
+        self._attach(run_id, {records.CONFIG: text.encode()})
+        self._log(run_id, {records.HOME: str(self.store.location.folder)}, params=params)
+
+    def _attach(self, run_id: str, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            self.store.attach(run_id, name, content)
 
     def apply(self, update: Update) -> str:
         """Bring a trial's run up to date, and return its id."""
@@ -174,10 +192,10 @@ class Writer:
             Metric(curve, epoch[curve], _ms(epoch["time"]), number)
             for number, epoch in enumerate(result.history, 1)
             for curve in records.CURVES
+            if curve in epoch
         ]
         new = [point for point in points if (point.key, point.step) not in run.logged]
-        if update.weights:
-            self.client.log_artifact(run.run_id, str(update.weights))
+        self._attach(run.run_id, update.files)
         if result.outcome is Outcome.RUNNING:
             self._log(run.run_id, metrics=new)
             run.logged |= {(point.key, point.step) for point in new}
@@ -209,15 +227,22 @@ class Writer:
         run_tags = [RunTag(key, str(value)) for key, value in (tags or {}).items()]
         self.client.log_batch(run_id, metrics, params, run_tags)
 
-    def _abandon(self, run: Run, reason: str) -> None:
+    def _abandon(self, run: Entry, reason: str) -> None:
         self._end_parent(run)
-        self._end(run.info.run_id, Outcome.INTERRUPTED, reason)
+        self._end(run.run_id, Outcome.INTERRUPTED, reason)
 
-    def _end_parent(self, run: Run) -> None:
-        if (parent := run.data.tags[PARENT]) != self.sweep_id:
+    def _end_parent(self, run: Entry) -> None:
+        if (parent := run.tags[PARENT]) != self.sweep_id:
             condition = f"run_id = '{parent}' AND status = 'RUNNING'"
             for sweep in self.store.search([self.experiment], condition):
-                self.client.set_terminated(sweep.info.run_id, "KILLED")
+                self.client.set_terminated(sweep.run_id, "KILLED")
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        tags = conclusion.tags | ({NOTE: conclusion.note} if conclusion.note else {})
+        if conclusion.best is not None:
+            tags[records.BEST] = records.name_of(conclusion.best)
+        self._attach(self.sweep_id, conclusion.files)
+        self._log(self.sweep_id, {tag: text[:LONGEST_VALUE] for tag, text in tags.items()})
 
     def close(self, outcome: Outcome, is_abandoned: Callable[[str], bool]) -> None:
         """End this sweep, its open runs, and any runs that a killed command left behind."""
@@ -226,10 +251,10 @@ class Writer:
             self._end(run.run_id, Outcome.INTERRUPTED, reason)
             del self.open[key]
         running = f"status = 'RUNNING' AND tags.`{records.TRIAL_KEY}` != ''"
-        for other in self.store.search([self.experiment], running):
+        for other in filter(self.plan.owns, self.store.search([self.experiment], running)):
             # It may have ended, and been unlocked, since the search.
-            if is_abandoned(other.data.tags[records.TRIAL_KEY]):
-                other = self.client.get_run(other.info.run_id)
-                if other.info.status == "RUNNING":
-                    self._abandon(other, reason)
+            if is_abandoned(other.tags[records.TRIAL_KEY]):
+                now = self.store.entry(other.run_id)
+                if now and now.status == "RUNNING":
+                    self._abandon(now, reason)
         self.client.set_terminated(self.sweep_id, STATUS[outcome])

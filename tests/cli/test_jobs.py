@@ -32,9 +32,10 @@ def test_copies_equal_hydras_own_composition(choices):
         loader = GlobalHydra.instance().config_loader()
         exclude = "hydra.job.config.override_dirname.exclude_keys=[seed]"
         master = loader.load_configuration("config", [exclude], RunMode.MULTIRUN)
-        by_hydra, jobs = loader.load_sweep_config, JobConfigs(loader)
+        by_hydra, jobs = loader.load_sweep_config, JobConfigs(loader, master)
         for lines in itertools.product(*choices):
-            got, want = jobs.take(master, lines), by_hydra(master, list(lines))
+            got, want = jobs.copy(lines, 7), by_hydra(master, list(lines))
+            want.hydra.job.id = want.hydra.job.num = 7
             assert OmegaConf.to_container(got) == OmegaConf.to_container(want)
 
 

@@ -84,6 +84,6 @@ def test_a_terminal_gets_a_bar_and_then_the_trials_best_first():
                 shown += part
     assert re.search(rb"Training: +\d+%\|", shown)
     assert b"train_loss" not in shown
-    rows = re.findall(rb"^ +\d +lr=(\S+) +([\d.]+)", shown, re.MULTILINE)
+    rows = re.findall(rb"^ *\d +lr=(\S+) +([\d.]+)", shown, re.MULTILINE)
     assert rows[0][0] == b"0.03"
     assert float(rows[0][1]) > float(rows[1][1]) >= float(rows[2][1])

@@ -1,5 +1,6 @@
 """Sweeps from Python, into a real MLflow store."""
 
+import dataclasses
 import errno
 import shutil
 from pathlib import Path
@@ -10,13 +11,14 @@ import yaml
 
 import cnnjax as cj
 from cnnjax.config.presets import compose
+from cnnjax.platforms import CPU, Platform
 from cnnjax.sweep import placement, trials, workspace
 from cnnjax.tracking.location import Location, redact
-from cnnjax.tracking.models import prepare_best
 from cnnjax.tracking.store import Store
-from cnnjax.tracking.writer import Writer
 from cnnjax.training.loop import Group
 from tests.helpers import TINY, Runs, assert_close, bars, save_bars
+
+FUSING = dataclasses.replace(CPU, fuses_trials=True)
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +130,7 @@ def test_a_group_that_runs_out_of_memory_is_split(monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return run_steps(group, on_steps)
 
-    monkeypatch.setattr(placement, "fuses", lambda: True)
+    monkeypatch.setattr(Platform, "current", lambda: FUSING)
     monkeypatch.setattr(Group, "run_steps", cramped)
     fused = sweep({"seed": range(6)})
     assert max(sizes) == 3
@@ -142,7 +144,7 @@ def test_names_leave_out_rounding_noise():
 
 
 def test_groups_are_sized_to_memory(monkeypatch):
-    monkeypatch.setattr(placement, "fuses", lambda: True)
+    monkeypatch.setattr(Platform, "current", lambda: FUSING)
     settings = {"data": {"source": "arrays"}} | TINY
     checked = trials.check(
         [trials.Request(compose(settings | {"seed": n}), {}) for n in range(40)], Path(), bars()
@@ -236,38 +238,18 @@ def test_changed_data_is_noticed_when_it_is_named_too():
     assert len(cj.evaluate("best", "npz", path="other.npz").labels) == 241
 
 
-def test_best_is_remembered_only_until_the_store_changes(monkeypatch):
-    first, second = sweep({"seed": [0, 1]}).values()
-    prepare_best(Location.of())
-    with monkeypatch.context() as patch:
-        patch.delattr("cnnjax.tracking.store.reading")
-        remembered = cj.load("best")
-    assert_close(remembered.params, first.model.params, 0)
-    Runs().client.delete_run(first.run_id)
-    assert_close(cj.load("best").params, second.model.params, 0)
-
-
-def test_training_waits_for_mlflow_only_if_the_store_has_the_trial(monkeypatch):
-    asked, settled = [], Writer.settled
-    monkeypatch.setattr(Writer, "settled", lambda w, keys: asked.append(keys) or settled(w, keys))
-    for seed in 0, 1:
-        cj.train(bars(), **TINY, seed=seed)
-    assert not asked
-    shutil.rmtree(".cnnjax")
-    assert cj.train(bars(), **TINY, seed=1).reused
-
-
 @pytest.mark.parametrize(
-    ("seeds", "epochs", "width"), [(1, 1, 2), (2, 9999, 1), (3, 9999, 2), (3, 1, 1), (9, 9999, 1)]
+    ("seeds", "epochs", "replicas"),
+    [(1, 1, 2), (2, 9999, 1), (3, 9999, 2), (3, 1, 1), (9, 9999, 1)],
 )
-def test_long_trials_share_cores_where_one_would_otherwise_stand_idle(seeds, epochs, width):
+def test_long_trials_share_cores_where_one_would_otherwise_stand_idle(seeds, epochs, replicas):
     settings = {"model": "two_conv", "epochs": epochs}
     requests = [trials.Request(compose(settings | {"seed": seed}), {}) for seed in range(seeds)]
     jobs = placement.plan_jobs(trials.check(requests, Path.cwd()))
-    assert [job.width for job in jobs] == [width] * seeds
+    assert [job.replicas for job in jobs] == [replicas] * seeds
 
 
 def test_trials_that_cannot_share_cores_keep_one_each():
     settings = [{"model": "two_conv", "epochs": 9999, "batch_size": size} for size in (4, 8, 32)]
     checked = trials.check([trials.Request(compose(own), {}) for own in settings], Path.cwd())
-    assert [job.width for job in placement.plan_jobs(checked)] == [1, 1, 1]
+    assert [job.replicas for job in placement.plan_jobs(checked)] == [1, 1, 1]
