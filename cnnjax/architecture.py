@@ -8,9 +8,10 @@ from cnnjax.config import ModelConfig
 from cnnjax.custom_layers import examine, import_layers, short_errors
 from cnnjax.errors import CnnjaxError, blaming, check_choice
 from cnnjax.geometry import dimensions
-from cnnjax.layers.base import build_layer, layer_class
+from cnnjax.graph import number
+from cnnjax.layers.descriptions import build_layer, layer_class
 from cnnjax.layers.pool import POOL_KINDS
-from cnnjax.network import Network, number
+from cnnjax.network import Network
 
 Description = dict[str, Any]
 

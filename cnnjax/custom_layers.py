@@ -66,7 +66,7 @@ def custom_layers(net: Network) -> list[tuple[str, Layer, Shape]]:
 
 
 def examine(net: Network, gradients: str | None = None) -> list[str]:
-    """Hold each own layer to what `Layer` asks of it, and return a hash of what each computes.
+    """Hold each custom layer to what `Layer` asks of it, and return a hash of what each computes.
 
     The hash is of the traced program, so it follows whatever code and constants the layer uses.
     `gradients` says which backward pass is needed too: autodiff, delta or none.
@@ -86,6 +86,8 @@ def _examine(layer: Layer, shape: Shape, gradients: str | None) -> str:
     normal = functools.partial(np.random.default_rng(0).standard_normal, dtype="f4")
     weights = layer.initial_weights(normal, shape)
 
+    untrained = [key for key in weights if not layer.role(key).trained]
+
     def both_ways(weights: Weights, x: Array, mode: Mode) -> Any:
         y = layer.forward(weights, x, mode)
         if not mode.batch_last and jnp.shape(y) != (BATCH, *layer.output_shape(shape)):
@@ -96,7 +98,7 @@ def _examine(layer: Layer, shape: Shape, gradients: str | None) -> str:
         derivatives = None
         if gradients == "delta":
             derivatives = layer.backward(weights, x, y, y, mode)
-            _check_derivatives(derivatives, weights, x, layer.untrained)
+            _check_derivatives(derivatives, weights, x, untrained)
         elif gradients == "autodiff":
             derivatives = jax.vjp(functools.partial(layer.forward, mode=mode), weights, x)[1](y)
         return y, derivatives, layer.statistics(weights, x, mode)
@@ -110,7 +112,7 @@ def _examine(layer: Layer, shape: Shape, gradients: str | None) -> str:
         ]
 
     program = jax.jit(every_mode).lower(weights, jax.ShapeDtypeStruct((BATCH, *shape), "float32"))
-    content = hashlib.sha256(f"{program.as_text()} {layer.untrained}".encode())
+    content = hashlib.sha256(f"{program.as_text()} {untrained}".encode())
     for array in jax.tree.leaves(weights):
         content.update(np.asarray(array).tobytes())
     return content.hexdigest()
@@ -143,7 +145,7 @@ def _probe(name: str, layer: Layer, shape: Shape, params: Params) -> list[float]
 
 
 def probe(net: Network, params: Params) -> dict[str, list[float]]:
-    """A few of each own layer's outputs for a fixed input. A checkpoint keeps them."""
+    """A few of each custom layer's outputs for a fixed input. A checkpoint keeps them."""
     return {name: _probe(name, layer, shape, params) for name, layer, shape in custom_layers(net)}
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,9 @@ from cnnjax.geometry import Shape
 from cnnjax.layers.base import Layer, Mode, Weights
 from cnnjax.losses import LOSSES, Loss
 from cnnjax.lowerings import resolve
-from cnnjax.network import Network, Params, apply, delta_vjp, initial_params, trace, trained
+from cnnjax.network import Network, Params, apply, delta_vjp, initial_params, trained
+from cnnjax.passes import gather, trace
+from cnnjax.platforms import CPU
 
 TOLERANCE = 1e-9
 INPUT = "the input's δ"
@@ -53,13 +55,14 @@ def check_gradients(
     """Check each layer alone, so that a wrong rule is named, then the whole lowered network."""
     examine(net, "delta")
     rng, lowering = np.random.default_rng(seed), resolve(lowering)
-    with jax.enable_x64(), short_errors():
+    with _exactly(), short_errors():
         params, key = _nudged(initial_params(net, rng.standard_normal), rng), jax.random.key(seed)
-        x = images = jnp.asarray(rng.standard_normal((BATCH, *net.input_shape)))
-        parts = {}
-        for (name, layer, _), output in zip(net, net.shapes[1:], strict=True):
-            delta = rng.standard_normal((BATCH, *output))
+        images = jnp.asarray(rng.standard_normal((BATCH, *net.input_shape)))
+        values, parts = [images], {}
+        for name, layer, inputs, _, output in net.nodes:
+            x, delta = gather(values, inputs), rng.standard_normal((BATCH, *output))
             x, parts[name] = _jit(_check_layer)(layer, params.get(name, {}), x, delta, key)
+            values.append(x)
         logits = rng.standard_normal((BATCH, x[0].size))
         targets = rng.dirichlet(np.ones(x[0].size), BATCH)
         parts[f"{loss} loss"] = _jit(_check_loss)(LOSSES[loss], logits, targets)
@@ -73,7 +76,7 @@ def check_gradients(
 def rule_is_wrong(layer: Layer, shape: Shape) -> bool:
     """The check of one layer, on random inputs. False for one that jax.grad cannot be run on."""
     rng = np.random.default_rng(0)
-    with jax.enable_x64(), contextlib.suppress(Exception):
+    with _exactly(), contextlib.suppress(Exception):
         weights = _nudged(layer.initial_weights(rng.standard_normal, shape), rng)
         x, delta = (rng.standard_normal((BATCH, *s)) for s in (shape, layer.output_shape(shape)))
         errors = _jit(_check_layer)(layer, weights, x, delta, jax.random.key(0))[1]
@@ -81,10 +84,18 @@ def rule_is_wrong(layer: Layer, shape: Shape) -> bool:
     return False
 
 
+@contextlib.contextmanager
+def _exactly() -> Iterator[None]:
+    """An accelerator's float64 is slow, emulated or missing. Any lowering runs on the CPU."""
+    with jax.enable_x64(), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
+
+
 @functools.cache
 def _jit(check: Callable, static: int | tuple[int, ...] = 0) -> Callable:
     """Each check runs once, so its time is that of compiling it."""
-    return jax.jit(check, static_argnums=static, compiler_options=compiler_options(brief=True))
+    options = compiler_options(brief=True, platform=CPU)
+    return jax.jit(check, static_argnums=static, compiler_options=options)
 
 
 def _nudged(weights: Any, rng: np.random.Generator) -> Any:

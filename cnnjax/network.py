@@ -1,32 +1,24 @@
-"""A network is a list of layers. Initialising it, applying it and its delta rules are loops."""
+"""A network, and the pure functions that initialise it, apply it and walk back through it."""
 
-import collections
 import dataclasses
 import functools
 import itertools
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from cnnjax.errors import CnnjaxError, blaming, whole_number
+from cnnjax.errors import CnnjaxError, whole_number
 from cnnjax.geometry import Shape, dimensions
-from cnnjax.layers.base import Layer, Mode, Normal, Weights, build_layer, describe_layer
+from cnnjax.graph import Node, connect, in_order, number
+from cnnjax.layers.base import Layer, Mode, Normal, Role
+from cnnjax.layers.descriptions import Description, build_layer, describe_layer, every_layer
 from cnnjax.lowerings import Step, lower, resolve
-
-Params = dict[str, Weights]
-
-
-def number(prefixes: Sequence[str]) -> tuple[str, ...]:
-    """conv, act, conv -> conv1, act1, conv2."""
-    counters: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
-    return tuple(f"{prefix}{next(counters[prefix])}" for prefix in prefixes)
+from cnnjax.passes import Params, Trace, trace
 
 
 @dataclass(frozen=True, init=False)
@@ -36,54 +28,94 @@ class Network:
     input_shape: Shape
     layers: tuple[Layer, ...]
     names: tuple[str, ...]
-    shapes: tuple[Shape, ...] = dataclasses.field(repr=False, compare=False)
-    """Each layer's input shape, then the network's output shape."""
+    """Of every layer as it runs, those inside blocks included."""
+    frozen: int
+    """This many of those come first and do not learn: they always run as in evaluation."""
+    nodes: tuple[Node, ...] = dataclasses.field(repr=False, compare=False)
 
     def __init__(
-        self, input_shape: Sequence[int], layers: Sequence[Layer], names: Sequence[str] = ()
+        self,
+        input_shape: Sequence[int],
+        layers: Sequence[Layer],
+        names: Sequence[str] = (),
+        frozen: int = 0,
     ) -> None:
         if len(input_shape) != 3:
             raise CnnjaxError(f"the input shape must be (H, W, C), not {tuple(input_shape)}")
-        shapes = [tuple(whole_number("the input shape", size) for size in input_shape)]
-        names = tuple(names) or number([layer.name_prefix() for layer in layers])
-        if len(set(names)) != len(layers):
+        shape = tuple(whole_number("the input shape", size) for size in input_shape)
+        prefixes = [layer.name_prefix() for layer in in_order(layers)]
+        names = tuple(names) or number(prefixes)
+        if not len(set(names)) == len(names) == len(prefixes):
             raise CnnjaxError("each layer needs a name of its own")
-        for name, layer in zip(names, layers, strict=True):
-            with blaming(name):
-                output = layer.output_shape(shapes[-1])
-                shapes.append(tuple(whole_number("each size of its output", n) for n in output))
-        vars(self).update(
-            input_shape=shapes[0], layers=tuple(layers), names=names, shapes=tuple(shapes)
-        )
+        vars(self).update(input_shape=shape, layers=tuple(layers), names=names, frozen=frozen)
+        vars(self).update(nodes=connect(shape, layers, names))
 
     def __iter__(self) -> Iterator[tuple[str, Layer, Shape]]:
         """Each layer's name, the layer, and its input shape."""
-        return zip(self.names, self.layers, self.shapes, strict=False)
+        return ((node.name, node.layer, node.shape) for node in self.nodes)
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """The images', then that of each layer's output."""
+        return self.input_shape, *(node.output_shape for node in self.nodes)
 
     @property
     def output_shape(self) -> Shape:
         return self.shapes[-1]
 
-    @property
+    @functools.cached_property
     def mixes_examples(self) -> bool:
-        return any(layer.mixes_examples for layer in self.layers)
+        """Whether a training step needs its whole batch at once."""
+        learning = (node.layer for node in self.nodes[self.frozen :])
+        return any(layer.mixes_examples or layer.keeps_statistics for layer in learning)
 
     @functools.cached_property
     def weight_shapes(self) -> dict[str, dict[str, Shape]]:
         arrays = jax.eval_shape(lambda: initial_params(self, lambda shape: jnp.zeros(shape)))
-        return {name: {k: v.shape for k, v in group.items()} for name, group in arrays.items()}
+        ordered = (name for name in self.names if name in arrays)
+        return {name: {k: v.shape for k, v in arrays[name].items()} for name in ordered}
+
+    @functools.cached_property
+    def roles(self) -> dict[str, dict[str, Role]]:
+        """Of each array, laid out as the params are."""
+        last = next(reversed(self.weight_shapes), None)
+
+        def role(position: int, node: Node, key: str) -> Role:
+            own = node.layer.role(key)
+            if own.trained and position < self.frozen:
+                return Role.FROZEN
+            return Role.OUTPUT_WEIGHT if own is Role.WEIGHT and node.name == last else own
+
+        return {
+            node.name: {key: role(position, node, key) for key in self.weight_shapes[node.name]}
+            for position, node in enumerate(self.nodes)
+            if node.name in self.weight_shapes
+        }
 
     def steps(self, lowering: str, fixed_images: bool = False) -> tuple[Step, ...]:
-        return lower(tuple(self), resolve(lowering), fixed_images)
+        return lower(self.nodes, resolve(lowering), fixed_images, self.frozen)
+
+    def replacing(self, others: Mapping[str, Layer]) -> "Network":
+        """With other layers under these names."""
+        names = iter(self.names)
+
+        def rebuilt(layer: Layer) -> Layer:
+            branches = {key: tuple(map(rebuilt, own)) for key, own in layer.branches.items()}
+            layer = dataclasses.replace(layer, **branches) if branches else layer
+            return others.get(next(names), layer)
+
+        return Network(self.input_shape, list(map(rebuilt, self.layers)), self.names, self.frozen)
 
     def describe(self) -> dict[str, Any]:
-        layers = [{"name": name, **describe_layer(layer)} for name, layer, _ in self]
+        layers = [describe_layer(layer) for layer in self.layers]
+        for layer, name in zip(every_layer(layers), self.names, strict=True):
+            layer["name"] = name
         return {"input_shape": self.input_shape, "layers": layers}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "Network":
-        layers = [dict(layer) for layer in description["layers"]]
-        names = [layer.pop("name") for layer in layers]
+        layers: list[Description] = description["layers"]
+        names = [layer["name"] for layer in every_layer(layers)]
         return cls(description["input_shape"], [build_layer(layer) for layer in layers], names)
 
 
@@ -100,57 +132,6 @@ def init(net: Network, key: Array) -> Params:
         return jax.random.normal(jax.random.fold_in(key, next(draws)), shape, jnp.float32)
 
     return jax.tree.map(jnp.asarray, initial_params(net, normal))
-
-
-@dataclass(frozen=True)
-class Trace:
-    """One forward pass, with everything that the delta rules need to walk back along it."""
-
-    params: Params
-    steps: tuple[Step, ...]
-    modes: list[Mode]
-    values: list[Array]
-    """Each step's input, then the output."""
-
-    @property
-    def output(self) -> Array:
-        return self.values[-1]
-
-    def statistics(self) -> Params:
-        """New values for the arrays that follow the data instead of a gradient."""
-        updates = {
-            step.name: step.layer.statistics(self.params.get(step.name, {}), x, mode)
-            for step, mode, x in zip(self.steps, self.modes, self.values, strict=False)
-        }
-        return {name: update for name, update in updates.items() if update}
-
-    def backward(self, delta: Array) -> tuple[Params, list[Array]]:
-        """The gradient of the weights, and the derivative by each of `values`."""
-        grads: Params = {name: {} for name in self.params}
-        deltas = [delta]
-        for index, step in reversed(list(enumerate(self.steps))):
-            x, y = self.values[index : index + 2]
-            weights = self.params.get(step.name, {})
-            step_grads, delta = step.layer.backward(weights, x, y, delta, self.modes[index])
-            grads.get(step.name, {}).update(step_grads)
-            deltas.append(delta)
-        return grads, deltas[::-1]
-
-
-def trace(params: Params, images: Array, mode: Mode, steps: tuple[Step, ...]) -> Trace:
-    modes, values = [], [images]
-    for step in steps:
-        modes.append(dataclasses.replace(mode, batch_last=step.batch_last, keys=_keys(step, mode)))
-        values.append(step.forward(params.get(step.name, {}), values[-1], modes[-1]))
-    return Trace(params, steps, modes, values)
-
-
-def _keys(step: Step, mode: Mode) -> Array | None:
-    """A layer's keys come from its name, so every lowering draws the same."""
-    if mode.keys is None or not step.layer.random:
-        return None
-    salt = np.uint32(zlib.crc32(step.name.encode()))
-    return jax.vmap(jax.random.fold_in, (0, None))(mode.keys, salt)
 
 
 def _trace_images(
@@ -219,7 +200,6 @@ def merge(params: Params, updates: Params) -> Params:
 def trained(net: Network, params: Mapping[str, Mapping[str, Any]]) -> Params:
     """The part of `params` that an optimizer changes."""
     return {
-        name: {key: value for key, value in params[name].items() if key not in layer.untrained}
-        for name, layer, _ in net
-        if name in params
+        name: {key: params[name][key] for key, role in roles.items() if role.trained}
+        for name, roles in net.roles.items()
     }

@@ -7,9 +7,9 @@ from typing import Any
 
 from tabulate import tabulate
 
-from cnnjax.geometry import Pair, ReceptiveField, Shape, dimensions
-from cnnjax.layers import BatchNorm
-from cnnjax.layers.norm import STATISTICS
+from cnnjax.geometry import Pair, Shape, dimensions
+from cnnjax.graph import keeps_positions, receptive_fields
+from cnnjax.layers.base import Role
 from cnnjax.network import Network
 
 
@@ -17,6 +17,8 @@ from cnnjax.network import Network
 class LayerSummary:
     name: str
     type: str
+    inputs: tuple[str, ...]
+    """The layers whose outputs it takes, or "input"."""
     output_shape: Shape
     parameters: int
     multiply_adds: int
@@ -55,7 +57,9 @@ class Summary:
             ]
             unseen = "rows {}, columns {}".format(*layer.unseen) if any(layer.unseen) else ""
             shape = dimensions(layer.output_shape)
-            rows.append([layer.name, layer.type, shape, *costs(layer), *fields, unseen])
+            follows = layer.inputs == (rows[-1][0],)
+            kind = layer.type if follows else f"{layer.type} of {' + '.join(layer.inputs)}"
+            rows.append([layer.name, kind, shape, *costs(layer), *fields, unseen])
         rows.append(["total", "", "", *costs(self)])
         headers = ["layer", "type", "output", "parameters", "multiply-adds", "memory"]
         headers += ["local field", "receptive field", "unseen"]
@@ -65,28 +69,21 @@ class Summary:
 
 def summarize(net: Network) -> Summary:
     layers = []
-    field: ReceptiveField | None = ReceptiveField()
-    for (name, layer, shape), output in zip(net, net.shapes[1:], strict=True):
-        spans = layer.spans(shape)
-        local: Pair | None = (1, 1)
-        if spans:
-            local, field = (spans[0].size, spans[1].size), field and field.through(spans)
-        elif output[:-1] != shape[:-1]:
-            local = field = None
-        parameters = sum(
-            math.prod(size)
-            for key, size in net.weight_shapes.get(name, {}).items()
-            if not (isinstance(layer, BatchNorm) and key in STATISTICS)
-        )
+    for node, field in zip(net.nodes, receptive_fields(net.nodes)[1:], strict=True):
+        name, layer, inputs, shape, output = node
+        spans, roles = layer.spans(shape), net.roles.get(name, {})
+        local = (1, 1) if keeps_positions(node) else None
+        parameters = (key for key, role in roles.items() if role is not Role.STATISTIC)
         layers.append(
             LayerSummary(
                 name=name,
                 type=f"{layer.type_name} {getattr(layer, 'kind', '')}".strip(),
+                inputs=tuple(("input", *net.names)[value] for value in inputs),
                 output_shape=output,
-                parameters=parameters,
+                parameters=sum(math.prod(net.weight_shapes[name][key]) for key in parameters),
                 multiply_adds=layer.multiply_adds(shape),
                 activation_bytes=4 * math.prod(output),
-                local_field=local,
+                local_field=(spans[0].extent, spans[1].extent) if spans else local,
                 receptive_field=field.size if field else None,
                 jump=field.jump if field else None,
                 start=field.start if field else None,

@@ -14,7 +14,8 @@ from cnnjax.execution.augment import views
 from cnnjax.execution.cost import Cost
 from cnnjax.layers import Mode
 from cnnjax.lowerings import Step
-from cnnjax.network import Network, Params, trace
+from cnnjax.network import Network, Params
+from cnnjax.passes import trace
 from cnnjax.platforms import Platform
 
 Batch = dict[str, Any]

@@ -48,9 +48,11 @@ def accepted(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
-def compiler_options(brief: bool = False, on_every_device: bool = False) -> dict[str, Any]:
+def compiler_options(
+    brief: bool = False, on_every_device: bool = False, platform: Platform | None = None
+) -> dict[str, Any]:
     """`brief` is for a program that will run for less time than it takes to compile."""
-    platform = Platform.current()
+    platform = platform or Platform.current()
     options = dict(platform.compiler_options)
     if platform.is_host and brief:
         # Where JAX still has its older code generator, that compiles in under half the time.

@@ -1,15 +1,14 @@
 """What every layer provides, and what it is told about the pass it takes part in."""
 
-import dataclasses
-import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, ClassVar
 
 from jax import Array
 
-from cnnjax.errors import CnnjaxError, check_choice, unknown
+from cnnjax.errors import CnnjaxError
 from cnnjax.geometry import IntOrPair, Padding, Shape, Span, Spans, Window
 
 Weights = dict[str, Any]
@@ -17,6 +16,24 @@ Normal = Callable[[Shape], Any]
 """Draws standard normal values of a shape, with JAX or with NumPy."""
 
 LAYER_TYPES: dict[str, type["Layer"]] = {}
+
+
+class Role(Enum):
+    """What training does with an array."""
+
+    WEIGHT = "trained with weight decay, and by Muon"
+    OUTPUT_WEIGHT = "trained with weight decay, but not by Muon"
+    BIAS = "trained without either, as a norm's scale is too"
+    FROZEN = "a parameter that is not trained"
+    STATISTIC = "follows the data, and is no parameter"
+
+    @property
+    def trained(self) -> bool:
+        return self is Role.BIAS or self.decayed
+
+    @property
+    def decayed(self) -> bool:
+        return self in (Role.WEIGHT, Role.OUTPUT_WEIGHT)
 
 
 @dataclass(frozen=True)
@@ -53,6 +70,8 @@ class Layer:
     """True if the layer draws from `mode.keys`."""
     mixes_examples: ClassVar[bool] = False
     """True if, in training, an example's output depends on the rest of its batch."""
+    branch_fields: ClassVar[tuple[str, ...]] = ()
+    """A block's lists of layers. Each takes the block's input, and its `x` is their outputs."""
 
     def __init_subclass__(cls) -> None:
         if "type_name" in vars(cls):
@@ -73,6 +92,19 @@ class Layer:
     def untrained(self) -> tuple[str, ...]:
         """The names of the arrays that the optimizer leaves alone."""
         return ()
+
+    def role(self, key: str) -> Role:
+        if key in self.untrained:
+            return Role.FROZEN
+        return Role.WEIGHT if key == "w" else Role.BIAS
+
+    @property
+    def keeps_statistics(self) -> bool:
+        return type(self).statistics is not Layer.statistics
+
+    @property
+    def branches(self) -> dict[str, tuple["Layer", ...]]:
+        return {field: getattr(self, field) for field in self.branch_fields}
 
     def spans(self, shape: Shape) -> Spans | None:
         """The window that one unit sees of its input, if it sees more than one position."""
@@ -113,7 +145,7 @@ class Sliding:
     @property
     def geometry(self) -> Window:
         stride = self.window if self.stride is None else self.stride
-        return Window.of(self.window, stride, self.padding)
+        return Window.of(self.window, stride, self.padding, getattr(self, "dilation", 1))
 
     def normalise_geometry(self) -> None:
         geometry = self.geometry
@@ -125,36 +157,3 @@ class Sliding:
 
 def is_built_in(layer: Layer) -> bool:
     return type(layer).__module__.startswith("cnnjax.")
-
-
-def layer_class(description: Mapping[str, Any]) -> type[Layer]:
-    name = description.get("type")
-    if not isinstance(name, str) or name not in LAYER_TYPES:
-        own = "A layer of your own needs a type_name, and its module imported"
-        raise CnnjaxError(f"{unknown('layer type', name, LAYER_TYPES)}. {own}")
-    return LAYER_TYPES[name]
-
-
-def build_layer(description: Mapping[str, Any]) -> Layer:
-    """A layer from its plain form, such as {"type": "conv", "filters": 20}."""
-    kind = layer_class(description)
-    fields = {field.name: field for field in dataclasses.fields(kind)}
-    values = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in description.items()
-        if name != "type"
-    }
-    for name in values:
-        if name not in fields and name in inspect.get_annotations(kind):
-            raise CnnjaxError(f"put @dataclass(frozen=True) above the class {kind.__name__}")
-        check_choice(f"{kind.type_name} field", name, fields)
-    for name, field in fields.items():
-        if name not in values and field.default is field.default_factory is dataclasses.MISSING:
-            raise CnnjaxError(f"a {kind.type_name} layer needs '{name}'")
-    return kind(**values)
-
-
-def describe_layer(layer: Layer) -> dict[str, Any]:
-    if LAYER_TYPES.get(layer.type_name) is not type(layer):
-        raise CnnjaxError(f"give {type(layer).__name__} a type_name of its own, so it can be saved")
-    return {"type": layer.type_name, **dataclasses.asdict(layer)}

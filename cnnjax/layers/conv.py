@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 from jax import Array, lax
+from numpy.lib.stride_tricks import sliding_window_view
 
-from cnnjax.errors import whole_number
+from cnnjax.errors import CnnjaxError, whole_number
 from cnnjax.geometry import IntOrPair, Padding, Shape
 from cnnjax.layers.base import Normal, Sliding, Weights
 from cnnjax.layers.linear import Linear
@@ -22,11 +23,13 @@ class Filters(Sliding, Linear):
     window: IntOrPair = 3
     stride: IntOrPair = 1
     padding: Padding = "valid"
+    dilation: IntOrPair = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self).update(filters=whole_number("filters", self.filters))
         self.normalise_geometry()
+        vars(self).update(dilation=self.geometry.dilation)
 
     def output_shape(self, shape: Shape) -> Shape:
         rows, columns = self.spans(shape)
@@ -36,27 +39,44 @@ class Filters(Sliding, Linear):
 @dataclass(frozen=True)
 class Conv(Filters):
     type_name = "conv"
+    groups: int = 1
+    """Each filter sees only its own group of the channels."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(groups=whole_number("groups", self.groups))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        output = super().output_shape(shape)
+        if shape[2] % self.groups or self.filters % self.groups:
+            raise CnnjaxError(
+                f"{self.groups} groups must divide both the {shape[2]} channels "
+                f"and the {self.filters} filters"
+            )
+        return output
 
     def inits(self) -> tuple[str, ...]:
         return *super().inits(), "identity", "whiten"
 
     def weight_shapes(self, shape: Shape) -> tuple[Shape, Shape]:
-        return (*self.geometry.size, shape[2], self.filters), (self.filters,)
+        return (*self.geometry.size, shape[2] // self.groups, self.filters), (self.filters,)
 
     def initial_weights(self, normal: Normal, shape: Shape) -> Weights:
         weights = super().initial_weights(normal, shape)
         if self.init == "identity":
-            # The first filters each pass one channel through; any others stay random.
+            # The first filters of a group each pass one channel through; any others stay random.
             rows, columns, channels, filters = weights["w"].shape
             identity = np.zeros(weights["w"].shape, "f4")
-            identity[(rows - 1) // 2, (columns - 1) // 2] = np.eye(channels, filters)
-            weights["w"] = identity + weights["w"] * (np.arange(filters) >= channels)
+            rank = np.arange(filters) % (filters // self.groups)
+            identity[(rows - 1) // 2, (columns - 1) // 2] = np.arange(channels)[:, None] == rank
+            weights["w"] = identity + weights["w"] * (rank >= channels)
         return weights
 
     def whitening_filters(self, images: Any) -> np.ndarray:
         """Filters that decorrelate the patches of `images`: the principal axes, in ± pairs."""
-        size = self.geometry.size
-        patches = np.lib.stride_tricks.sliding_window_view(images, size, axis=(1, 2))
+        size, (rows, columns) = self.geometry.size, self.spans(images.shape[1:])
+        patches = sliding_window_view(images, (rows.extent, columns.extent), axis=(1, 2))
+        patches = patches[..., :: rows.dilation, :: columns.dilation]
         patches = np.moveaxis(patches, 3, -1).reshape(-1, size[0] * size[1] * images.shape[3])
         variances, axes = np.linalg.eigh(patches.T @ patches / len(patches))
         scaled = (axes / np.sqrt(variances + 5e-4))[:, ::-1]
@@ -66,22 +86,26 @@ class Conv(Filters):
 
     def product(self, w: Array, x: Array) -> Array:
         padding = [(span.before, span.after) for span in self.spans(x.shape[1:])]
-        return lax.conv_general_dilated(x, w, self.geometry.stride, padding, None, None, LAYOUT)
+        stride, dilation = self.geometry.stride, self.geometry.dilation
+        return lax.conv_general_dilated(x, w, stride, padding, None, dilation, LAYOUT, self.groups)
 
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
         """∂W = a ⋆ δ, with δ dilated by the stride. The sum over channels runs over the batch."""
         padding = [(s.before, s.reach - s.before - s.length) for s in self.spans(x.shape[1:])]
+        stride, dilation = self.geometry.stride, self.geometry.dilation
         return lax.conv_general_dilated(
-            x, delta, (1, 1), padding, None, self.geometry.stride, ("CHWN", "IHWO", "HWNC")
+            x, delta, dilation, padding, None, stride, ("CHWN", "IHWO", "HWNC"), 1, self.groups
         )
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
         """δ ⋆ rot180(W), with δ dilated by the stride and fully padded, and channels swapped."""
         padding = [
-            (s.size - 1 - s.before, s.size - 1 + s.before + s.length - s.reach)
+            (s.extent - 1 - s.before, s.extent - 1 + s.before + s.length - s.reach)
             for s in self.spans(x.shape[1:])
         ]
-        rotated = w[::-1, ::-1].swapaxes(2, 3)
+        by_group = w[::-1, ::-1].reshape(*w.shape[:3], self.groups, -1)
+        rotated = lax.collapse(by_group.swapaxes(2, 4), 3)
+        stride, dilation = self.geometry.stride, self.geometry.dilation
         return lax.conv_general_dilated(
-            delta, rotated, (1, 1), padding, self.geometry.stride, None, LAYOUT
+            delta, rotated, (1, 1), padding, stride, dilation, LAYOUT, self.groups
         )

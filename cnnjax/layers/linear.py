@@ -9,7 +9,7 @@ from jax import Array
 
 from cnnjax.errors import check_choice, check_flag
 from cnnjax.geometry import Shape
-from cnnjax.layers.base import Layer, Mode, Normal, Weights
+from cnnjax.layers.base import Layer, Mode, Normal, Role, Weights
 
 
 class Core(Protocol):
@@ -25,17 +25,22 @@ class Core(Protocol):
 @dataclass(frozen=True)
 class Product(Layer):
     core: Core
+    channels_last: Core | None = None
+    """For (N, H, W, C) arrays, if `core` is only for the other layout."""
     any_layout = True
 
+    def in_layout(self, batch_last: bool) -> Core:
+        return self.core if batch_last else self.channels_last or self.core
+
     def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
-        return self.core.product(weights["w"].astype(x.dtype), x)
+        return self.in_layout(mode.batch_last).product(weights["w"].astype(x.dtype), x)
 
     def backward(
         self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
     ) -> tuple[Weights, Array]:
-        w = weights["w"].astype(x.dtype)
-        d_w = self.core.to_weights(w, x, delta).astype(weights["w"].dtype)
-        return {"w": d_w}, self.core.to_input(w, x, delta)
+        w, core = weights["w"].astype(x.dtype), self.in_layout(mode.batch_last)
+        d_w = core.to_weights(w, x, delta).astype(weights["w"].dtype)
+        return {"w": d_w}, core.to_input(w, x, delta)
 
 
 @dataclass(frozen=True)
@@ -70,9 +75,8 @@ class Linear(Layer):
     def inits(self) -> tuple[str, ...]:
         return "he", "lecun", "nielsen", "zeros"
 
-    @property
-    def untrained(self) -> tuple[str, ...]:
-        return ("w",) if self.frozen else ()
+    def role(self, key: str) -> Role:
+        return Role.FROZEN if self.frozen and key == "w" else super().role(key)
 
     def weight_shapes(self, shape: Shape) -> tuple[Shape, Shape]:
         """The shapes of `w` and `b`."""

@@ -8,13 +8,13 @@ from jax import Array, lax
 
 from cnnjax.errors import CnnjaxError, check_flag, check_fraction
 from cnnjax.geometry import Shape
-from cnnjax.layers.base import Layer, Mode, Normal, Weights
+from cnnjax.layers.base import Layer, Mode, Normal, Role, Weights
 
 STATISTICS = ("mean", "variance")
 
 
 def _device_mean(x: Array, mode: Mode) -> Array:
-    """By channel, over this device's share of the batch."""
+    """By channel, over this device's part of the batch."""
     total = mode.sum_per_channel(x)
     return total / (x.size // total.size)
 
@@ -40,9 +40,10 @@ class BatchNorm(Layer):
         if not isinstance(self.epsilon, int | float) or self.epsilon <= 0:
             raise CnnjaxError(f"epsilon must be a number above 0, not {self.epsilon!r}")
 
-    @property
-    def untrained(self) -> tuple[str, ...]:
-        return STATISTICS if self.scale else (*STATISTICS, "scale")
+    def role(self, key: str) -> Role:
+        if key in STATISTICS:
+            return Role.STATISTIC
+        return Role.FROZEN if key == "scale" and not self.scale else super().role(key)
 
     def initial_weights(self, normal: Normal, shape: Shape) -> Weights:
         starts = {"scale": 1, "b": 0, "mean": 0, "variance": 1}

@@ -21,8 +21,8 @@ def pad_axis(x: Array, axis: int, before: int, after: int, fill: float = 0) -> A
 def taps(x: Array, axis: int, span: Span, fill: float = 0) -> list[Array]:
     """For each position in the window, the value that every output finds there."""
     x = pad_axis(x, axis, span.before, span.after, fill)
-    extent = span.reach - span.size + 1
-    return [lax.slice_in_dim(x, tap, tap + extent, span.stride, axis) for tap in range(span.size)]
+    length = span.reach - span.extent + 1
+    return [lax.slice_in_dim(x, at, at + length, span.stride, axis) for at in span.offsets]
 
 
 def send_back(parts: Sequence[Array], axis: int, span: Span) -> Array:
@@ -34,8 +34,9 @@ def send_back(parts: Sequence[Array], axis: int, span: Span) -> Array:
     combs = []
     for phase in range(span.stride):
         shifted = [
-            pad_axis(part, axis, shift, spare - shift)
-            for shift, part in enumerate(parts[phase :: span.stride])
+            pad_axis(part, axis, offset // span.stride, spare - offset // span.stride)
+            for offset, part in zip(span.offsets, parts, strict=True)
+            if offset % span.stride == phase
         ]
         skipped = [] if shifted else [pad_axis(jnp.zeros_like(parts[0]), axis, 0, spare)]
         combs.append(functools.reduce(operator.add, shifted + skipped))

@@ -21,8 +21,8 @@ hold = lax.optimization_barrier
 def _shifts(span: Span, inner: int) -> list[Pair]:
     """At stride 1, the padding that turns a flat row of inputs into each tap."""
     return [
-        ((span.before - tap) * inner, (span.after + tap + 1 - span.size) * inner)
-        for tap in range(span.size)
+        ((span.before - offset) * inner, (span.after + offset + 1 - span.extent) * inner)
+        for offset in span.offsets
     ]
 
 
@@ -59,7 +59,7 @@ def _expand(x: Array, span: Span, inner: int) -> Array:
     # One gather of whole rows compiles sooner than a stack or a loop, and writes only once.
     padded = pad_axis(x, 1, span.before, span.after)
     tap, outer, output = np.ogrid[: span.size, : len(x), : span.outputs]
-    rows = tap + outer * padded.shape[1] + output * span.stride
+    rows = tap * span.dilation + outer * padded.shape[1] + output * span.stride
     return take_rows(padded.reshape(-1, inner), rows)
 
 
@@ -95,7 +95,7 @@ class Flattened:
 
 
 @dataclass(frozen=True)
-class Columns:
+class Im2col:
     """Copy each window into a column, then take one matrix product."""
 
     spans: Spans
@@ -131,7 +131,7 @@ class Columns:
 class Strips:
     """Copy only across the window, and add the products of its rows afterwards.
 
-    This moves F·(C + K) values a pixel where `Columns` moves F²·C. The row stride must be 1.
+    This moves F·(C + K) values a pixel where `Im2col` moves F²·C. The row stride must be 1.
     """
 
     spans: Spans
@@ -146,8 +146,8 @@ class Strips:
     def _mirror(self) -> Span:
         """The window that looks from the output's rows back at the input's."""
         rows = self.spans[0]
-        edge = rows.size - 1
-        return Span(rows.outputs, rows.size, 1, edge - rows.before, edge - rows.after)
+        before, after = (rows.extent - 1 - side for side in (rows.before, rows.after))
+        return Span(rows.outputs, rows.size, 1, before, after, rows.dilation)
 
     def _matrix(self, w: Array) -> Array:
         """(window columns · C, window rows · K), with the rows in the mirror's order."""
@@ -186,12 +186,12 @@ class Tiles:
     tile: Pair
 
     @property
-    def wide(self) -> Columns:
+    def wide(self) -> Im2col:
         rows, columns = (
             dataclasses.replace(s, size=s.size + (count - 1) * s.stride, stride=count * s.stride)
             for s, count in zip(self.spans, self.tile, strict=True)
         )
-        return Columns((rows, columns))
+        return Im2col((rows, columns))
 
     def scratch(self, channels: int, filters: int) -> int:
         return self.wide.scratch(channels, filters * len(self._margins()))

@@ -1,6 +1,7 @@
 """A step of a lowered network, and the steps that only rearrange an array."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +13,35 @@ from cnnjax.layers.base import Layer, Mode, Weights
 from cnnjax.lowerings.batch_last import hold, take_rows
 
 
+class Layout(Enum):
+    CHANNELS_LAST = "(N, H, W, C)"
+    BATCH_LAST = "(C, H, W, N)"
+    AS_GIVEN = "that of its input"
+    AS_CHOSEN = "the one that the last form with a choice took, and else with the batch last"
+
+
 @dataclass(frozen=True)
 class Step:
     name: str
     """The layer whose weights the step reads."""
     layer: Layer
-    batch_last: bool = False
+    shape: Shape = ()
+    """Of the layer's input."""
+    inputs: tuple[int, ...] = ()
+    """As in a graph's node."""
+    layout: Layout = Layout.CHANNELS_LAST
     own_rule: bool = False
     """jax.grad takes the step's delta rule, which is faster than what it would derive."""
+    frozen: bool = False
+    keep_ties: bool = False
+    """Equal patches must give exactly equal outputs, since a later layer chooses among them."""
+
+    @property
+    def batch_last(self) -> bool:
+        return self.layout is Layout.BATCH_LAST
+
+    def as_form(self, layer: Layer, layout: Layout, own_rule: bool = True) -> "Step":
+        return replace(self, layer=layer, layout=layout, own_rule=own_rule)
 
     def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
         if not self.own_rule:

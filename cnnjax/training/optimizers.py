@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from cnnjax.config import OptimizerConfig
+from cnnjax.layers.base import Role
 from cnnjax.network import Params
 
 TICKS = 1_000_000
@@ -51,12 +52,14 @@ class Method:
         return optax.join_schedules([optax.linear_schedule(0, 1, TICKS), falling], [TICKS])(ticks)
 
     def build(
-        self, rates: Mapping[str, Any], progress: Any, output_layer: str
+        self, rates: Mapping[str, Any], progress: Any, roles: Params
     ) -> optax.GradientTransformation:
         rate, momentum = self.rate(progress, rates["warmup"]), rates["momentum"]
         decay = optax.identity()
         if self.has_decay:
-            decay = optax.add_decayed_weights(rates["weight_decay"], _is_weight)
+            decayed = jax.tree.map(lambda role: role.decayed, roles)
+            mask = None if self.name == "muon" else decayed  # all that Muon gets is decayed
+            decay = optax.add_decayed_weights(rates["weight_decay"], mask)
         descend = optax.scale(-rate * rates["lr"])
         adam = optax.scale_by_adam(momentum, rates["beta2"], nesterov=self.nesterov)
         if self.name == "sgd":
@@ -72,15 +75,8 @@ class Method:
         rest = optax.chain(adam, optax.scale(-rate * rates["rest_lr"]))
         return optax.partition(
             {True: optax.chain(muon, decay, descend), False: rest},
-            lambda params: {
-                name: {key: key == "w" and name != output_layer for key in weights}
-                for name, weights in params.items()
-            },
+            jax.tree.map(lambda role: role is Role.WEIGHT, roles),
         )
-
-
-def _is_weight(params: Params) -> Params:
-    return {name: {key: key == "w" for key in weights} for name, weights in params.items()}
 
 
 def _as_matrices(params: Params) -> Params:

@@ -23,9 +23,7 @@ def _dropout_rates(network: Network) -> dict[str, float]:
 def make_recipe(config: Config, network: Network, platform: Platform | None = None) -> Recipe:
     """Rates reach the program as arrays, so here they count only as on or off."""
     rates, train, platform = _dropout_rates(network), config.train, platform or Platform.current()
-    if rates:
-        layers = [Dropout() if name in rates else layer for name, layer, _ in network]
-        network = Network(network.input_shape, layers, network.names)
+    network = network.replacing(dict.fromkeys(rates, Dropout())) if rates else network
     warps = {"rotate": float(bool(config.augment.rotate or config.augment.zoom)), "zoom": 0.0}
     changes = config.augment.model_copy(update=warps)
     lowering = resolve(train.lowering, platform)

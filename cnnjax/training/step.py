@@ -14,7 +14,8 @@ from cnnjax.execution.devices import sum_over
 from cnnjax.execution.forward import Batch, Forward, Scaling
 from cnnjax.layers import Mode
 from cnnjax.losses import LOSSES
-from cnnjax.network import Params, Trace, merge, trace, trained
+from cnnjax.network import Params, merge, trained
+from cnnjax.passes import Trace, trace
 from cnnjax.training.optimizers import Method
 
 
@@ -44,12 +45,11 @@ class Recipe:
     method: Method
 
     def optimizer(self, hyper: Hyperparameters, step: Any) -> optax.GradientTransformation:
-        net = self.forward.network
-        output_layer = max(net.weight_shapes, key=net.names.index, default="")
-        return self.method.build(hyper.optimizer, step / hyper.total_steps, output_layer)
+        roles = trained(self.forward.network, self.forward.network.roles)
+        return self.method.build(hyper.optimizer, step / hyper.total_steps, roles)
 
     def chunking(self, examples: int) -> tuple[int, int]:
-        """A device's share of a batch as (chunks, examples in each), perhaps with some to spare."""
+        """A device's part of a batch as (chunks, examples in each), perhaps with some to spare."""
         limit = self.forward.cost.chunk
         if limit is None or self.forward.network.mixes_examples:
             return 1, examples

@@ -1,5 +1,6 @@
 """A training step in cnnjax's own loop, and in JAX as one would first write it."""
 
+import dataclasses
 import json
 import sys
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 import optax
 
 import cnnjax as cj
-from cnnjax.config import validate
+from cnnjax.config import DataConfig, validate
 from cnnjax.config.presets import compose
-from cnnjax.data import Dataset
+from cnnjax.data import Dataset, load_collection, split
 from cnnjax.execution import runtime
 from cnnjax.sweep.placement import plan_jobs
 from cnnjax.sweep.trials import Request, Trial
@@ -24,7 +25,9 @@ def random_data(work: Work) -> Dataset:
     count, rng = work["steps"] * work["batch"], np.random.default_rng(0)
     images = rng.integers(0, 256, (count, *work["networks"][0]["input_shape"]), np.uint8)
     rows = np.arange(count, dtype=np.int32)
-    return Dataset(images, rows % 10, tuple("0123456789"), rows, rows, rows, {})
+    config = DataConfig(source="arrays")
+    data = split(load_collection(config, None, (images, rows % 10)), config)
+    return dataclasses.replace(data, train=rows, val=rows, test=rows)
 
 
 def cnnjax_steps(work: Work) -> float:

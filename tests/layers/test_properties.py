@@ -11,7 +11,8 @@ import cnnjax as cj
 from cnnjax.execution.runtime import compiler_options
 from cnnjax.layers.linear import Product
 from cnnjax.lowerings.steps import SwapImages
-from cnnjax.network import initial_params, trace
+from cnnjax.network import initial_params
+from cnnjax.passes import trace
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -80,7 +81,7 @@ def test_random_networks_match_jax_grad_and_finite_differences(seed):
 
 RELU = cj.Activation("relu")
 FORMS = [
-    ("Columns", "PatchConv", (9, 8, 1), [cj.Conv(3, 3), RELU, cj.Pool("max", 2)]),
+    ("Im2col", "PatchConv", (9, 8, 1), [cj.Conv(3, 3), RELU, cj.Pool("max", 2)]),
     (
         "Tiles",
         "PatchConv",
@@ -89,12 +90,12 @@ FORMS = [
     ),
     ("Tiles", "BandedConv", (12, 9, 1), [cj.Conv(2, 4, 2, "same"), cj.Pool("avg", 2)]),
     (
-        "Columns",
+        "Im2col",
         "BandedConv",
         (9, 8, 5),
         [cj.Conv(2, (4, 3), (3, 2), 1), RELU, cj.Pool("max", 3, 2, 1)],
     ),
-    ("Columns", "Conv", (7, 7, 8), [cj.Conv(3, 1, 2), RELU, cj.Pool("max", 1, 2)]),
+    ("Im2col", "Conv", (7, 7, 8), [cj.Conv(3, 1, 2), RELU, cj.Pool("max", 1, 2)]),
     ("Strips", "Conv", (6, 7, 8), [cj.Conv(4, 3, 1, "same"), RELU, cj.Pool("max", 2)]),
     ("Strips", "Conv", (20, 7, 8), [cj.Conv(2, (4, 2), (1, 2)), cj.Pool("sum", 2, 3)]),
     ("Strips", "Conv", (4, 4, 8), [cj.Conv(2, 2, 1, 3), RELU, cj.Pool("max", (9, 4))]),
@@ -112,8 +113,8 @@ FORMS = [
 def test_every_form_equals_the_definition_ties_included(on_cpu, on_gpu, shape, layers):
     net, rng = cj.Network(shape, layers), np.random.default_rng(0)
     for lowering, form in ("cpu", on_cpu), ("gpu", on_gpu):
-        core = next(s.layer.core for s in net.steps(lowering) if isinstance(s.layer, Product))
-        assert type(core).__name__ == form
+        layer = next(step.layer for step in net.steps(lowering) if step.name == "conv1")
+        assert type(getattr(layer, "core", layer)).__name__ == form
     # Small whole numbers make ties and exact zeros common.
     whole = lambda shape: rng.integers(-1, 2, shape) * 1.0  # noqa: E731
     params = jax.tree.map(lambda w: whole(w.shape), initial_params(net, whole))
@@ -158,12 +159,12 @@ def test_flat_regions_stay_exactly_tied_in_float32(shape):
         (["Tiles"], 11, [cj.Conv(4, 3), RELU, cj.Pool("max")]),
         (["Strips", "Tiles"], 19, [cj.Conv(2, 3), RELU, cj.Conv(9, 2), RELU, cj.Pool("max")]),
         (
-            ["Columns", "Strips"],
+            ["Im2col", "Strips"],
             8,
             [cj.Conv(8, 3, 1, 1), RELU, cj.Conv(8, 3, 1, 1, init="identity"), RELU],
         ),
-        (["Columns", "Winograd"], 20, [*[cj.Conv(8, 3, 1, 1), RELU] * 2, cj.Pool("max")]),
-        (["Columns", "Winograd"], 96, [*[cj.Conv(12, 3, 1, 1), RELU] * 2, cj.Pool("max", 3, 2)]),
+        (["Im2col", "Winograd"], 20, [*[cj.Conv(8, 3, 1, 1), RELU] * 2, cj.Pool("max")]),
+        (["Im2col", "Winograd"], 96, [*[cj.Conv(12, 3, 1, 1), RELU] * 2, cj.Pool("max", 3, 2)]),
     ],
 )
 def test_the_trainers_forms_give_the_weights_gradient_despite_ties_and_zeros(forms, size, layers):

@@ -1,0 +1,115 @@
+"""The CPU's table. Its rules look only at shapes."""
+
+import dataclasses
+import math
+from typing import Any
+
+from cnnjax.geometry import Spans
+from cnnjax.layers import BatchNorm
+from cnnjax.layers.linear import Core, Product
+from cnnjax.lowerings.batch_last import Flattened, Im2col, Strips, Tiles
+from cnnjax.lowerings.pooling import CpuPool
+from cnnjax.lowerings.rules import (
+    ACTIVATION,
+    BIAS,
+    CONV,
+    DENSE,
+    DILATED_CONV,
+    FIRST_RULES,
+    POOL,
+    AnyNumber,
+    Rule,
+    exactly,
+)
+from cnnjax.lowerings.steps import Layout, Regrid, Step
+from cnnjax.lowerings.winograd import Winograd
+
+CACHE_BYTES = 6_500_000
+"""The CPU's forms are fastest when the largest array of a chunk of the batch is about this size."""
+VECTOR = 8
+"""A last axis shorter than this wastes a CPU's vectors."""
+WINOGRAD_CHANNELS = {(3, 3): 8, (5, 5): 64}
+"""By window. With fewer channels, the transforms cost more than the arithmetic that they save."""
+WIDEST_TILE_COLUMN = 100
+"""Past this many values in a wider window, its extra arithmetic costs more than it saves."""
+NORM = exactly(BatchNorm, "momentum epsilon scale")
+
+
+def _spans(conv: Any) -> Spans:
+    return conv.layer.spans(conv.shape)
+
+
+def _product(step: Step, core: Core) -> list[Step]:
+    return [step.as_form(Product(core), Layout.BATCH_LAST)]
+
+
+def _covers_input(conv: Step) -> bool:
+    return all(s.size == s.length and s.before + s.after == 0 for s in _spans(conv))
+
+
+def _winograd_saves(conv: Any, *after: Step) -> bool:
+    layer, channels = conv.layer, conv.shape[2]
+    least = WINOGRAD_CHANNELS.get(layer.window, math.inf)
+    # Identity filters hand on a ReLU's exact zeros and ties, channel by channel.
+    exact = conv.keep_ties or layer.init == "identity"
+    if exact or layer.stride != (1, 1) or min(channels, layer.filters) < least:
+        return False
+    # Small outputs leave their tiles half empty.
+    products = Winograd(_spans(conv), True, True).products * channels * layer.filters
+    return layer.multiply_adds(conv.shape) >= 2 * products
+
+
+def _winograd(conv: Any, *up_to_norm: Step) -> list[Step]:
+    form = Winograd(_spans(conv), batch_last=True, exact_zeros=not up_to_norm)
+    product = Product(form, dataclasses.replace(form, batch_last=False))
+    # Large images leave room in the cache for only a few, so the channels are the longer axis.
+    large = 4 * form.scratch(conv.shape[2], conv.layer.filters) * VECTOR > CACHE_BYTES
+    layout = Layout.CHANNELS_LAST if large and conv.shape[2] > VECTOR else Layout.AS_CHOSEN
+    return [conv.as_form(product, layout), *up_to_norm]
+
+
+def _strips_move_less(conv: Any) -> bool:
+    rows, columns = _spans(conv)
+    moved = columns.size * conv.shape[2] + rows.size * conv.layer.filters
+    # They multiply every input row, which is wasteful where a window leaves few output rows.
+    wasteful = rows.length > 1.2 * rows.outputs
+    return rows.stride == 1 and moved <= conv.layer.fan_in(conv.shape) and not wasteful
+
+
+def _tiles_are_narrow(conv: Step, *after: Any) -> bool:
+    pool = after[-1].layer
+    if pool.window != pool.stride or pool.padding != "valid":
+        return False
+    wide = Tiles(_spans(conv), pool.window).wide
+    column = conv.shape[2] * math.prod(span.size for span in wide.spans)
+    narrow = column <= WIDEST_TILE_COLUMN and math.prod(pool.window) <= 9
+    return narrow and not (conv.keep_ties and pool.kind == "max")
+
+
+def _tiles(conv: Step, *after: Any) -> list[Step]:
+    *between, pool = after
+    window, grid = pool.layer.window, pool.layer.output_shape(pool.shape)[:2]
+    return [
+        *_product(conv, Tiles(_spans(conv), window)),
+        *between,
+        pool.as_form(CpuPool(pool.layer.kind, (math.prod(window), 1)), Layout.BATCH_LAST),
+        pool.as_form(Regrid(grid), Layout.BATCH_LAST, own_rule=False),
+    ]
+
+
+TABLE = (
+    *FIRST_RULES,
+    Rule([DENSE], lambda fc: [fc.as_form(Product(Flattened(), fc.layer), Layout.AS_CHOSEN)]),
+    Rule([CONV], lambda conv: _product(conv, Flattened()), where=_covers_input),
+    Rule([CONV, AnyNumber((BIAS,)), NORM], _winograd, where=_winograd_saves),
+    Rule([CONV], _winograd, where=_winograd_saves),
+    Rule([DILATED_CONV], lambda c: _product(c, Strips(_spans(c))), where=_strips_move_less),
+    Rule([CONV, AnyNumber((BIAS, ACTIVATION)), POOL], _tiles, where=_tiles_are_narrow),
+    Rule([DILATED_CONV], lambda conv: _product(conv, Im2col(_spans(conv)))),
+    Rule([POOL], lambda pool: [pool.as_form(CpuPool(**vars(pool.layer)), Layout.AS_CHOSEN)]),
+    Rule(
+        [NORM],
+        lambda norm: [norm.as_form(norm.layer, Layout.AS_GIVEN)],
+        where=lambda norm: not norm.own_rule,
+    ),
+)
