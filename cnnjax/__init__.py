@@ -17,7 +17,18 @@ if TYPE_CHECKING:
     from cnnjax.geometry import Window
     from cnnjax.gradcheck import check_gradients
     from cnnjax.inference.model import Ensemble, Model
-    from cnnjax.layers import Activation, BatchNorm, Conv, Dense, Dropout, Layer, Local, Mode, Pool
+    from cnnjax.layers import (
+        Activation,
+        BatchNorm,
+        Conv,
+        Dense,
+        Dropout,
+        GlobalPool,
+        Layer,
+        Local,
+        Mode,
+        Pool,
+    )
     from cnnjax.losses import LOSSES
     from cnnjax.network import Network, apply, delta_vjp, init, update_statistics
     from cnnjax.summary import summarize
@@ -30,7 +41,7 @@ _NAMES = {
     "errors": "CnnjaxError",
     "geometry": "Window",
     "gradcheck": "check_gradients",
-    "layers": "Activation BatchNorm Conv Dense Dropout Layer Local Mode Pool",
+    "layers": "Activation BatchNorm Conv Dense Dropout GlobalPool Layer Local Mode Pool",
     "losses": "LOSSES",
     "network": "Network apply delta_vjp init update_statistics",
     "summary": "summarize",

@@ -5,8 +5,20 @@ from cnnjax.layers.base import Layer, Mode
 from cnnjax.layers.conv import Conv
 from cnnjax.layers.dense import Dense
 from cnnjax.layers.dropout import Dropout
+from cnnjax.layers.global_pool import GlobalPool
 from cnnjax.layers.local import Local
 from cnnjax.layers.norm import BatchNorm
 from cnnjax.layers.pool import Pool
 
-__all__ = ["Activation", "BatchNorm", "Conv", "Dense", "Dropout", "Layer", "Local", "Mode", "Pool"]
+__all__ = [
+    "Activation",
+    "BatchNorm",
+    "Conv",
+    "Dense",
+    "Dropout",
+    "GlobalPool",
+    "Layer",
+    "Local",
+    "Mode",
+    "Pool",
+]
