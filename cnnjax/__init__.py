@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Local,
         Mode,
         Pool,
+        Residual,
     )
     from cnnjax.losses import LOSSES
     from cnnjax.network import Network, apply, delta_vjp, init, update_statistics
@@ -41,7 +42,7 @@ _NAMES = {
     "errors": "CnnjaxError",
     "geometry": "Window",
     "gradcheck": "check_gradients",
-    "layers": "Activation BatchNorm Conv Dense Dropout GlobalPool Layer Local Mode Pool",
+    "layers": "Activation BatchNorm Conv Dense Dropout GlobalPool Layer Local Mode Pool Residual",
     "losses": "LOSSES",
     "network": "Network apply delta_vjp init update_statistics",
     "summary": "summarize",

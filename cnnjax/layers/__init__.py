@@ -9,6 +9,7 @@ from cnnjax.layers.global_pool import GlobalPool
 from cnnjax.layers.local import Local
 from cnnjax.layers.norm import BatchNorm
 from cnnjax.layers.pool import Pool
+from cnnjax.layers.residual import Residual
 
 __all__ = [
     "Activation",
@@ -21,4 +22,5 @@ __all__ = [
     "Local",
     "Mode",
     "Pool",
+    "Residual",
 ]

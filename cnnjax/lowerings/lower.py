@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from cnnjax.errors import check_choice
 from cnnjax.graph import Node
-from cnnjax.layers import Activation, BatchNorm, Conv, Dense, Dropout, Layer, Local, Pool
+from cnnjax.layers import Activation, BatchNorm, Conv, Dense, Dropout, Layer, Local, Pool, Residual
 from cnnjax.lowerings import cpu, gpu
 from cnnjax.lowerings.steps import Layout, Step, SwapImages, SwapLayout
 from cnnjax.platforms import Platform
 
 TABLES = {"lax": (), "cpu": cpu.TABLE, "gpu": gpu.TABLE}
 LOWERINGS = ("auto", *TABLES)
-NEVER_CHOOSING = (Activation, BatchNorm, Conv, Dense, Dropout, Local)
+NEVER_CHOOSING = (Activation, BatchNorm, Conv, Dense, Dropout, Local, Residual)
 
 
 def resolve(lowering: str, platform: Platform | None = None) -> str:
