@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cnnjax.layers import (
         Activation,
         BatchNorm,
+        BlurPool,
         Conv,
         Dense,
         Dropout,
@@ -42,7 +43,7 @@ _NAMES = {
     "errors": "CnnjaxError",
     "geometry": "Window",
     "gradcheck": "check_gradients",
-    "layers": "Activation BatchNorm Conv Dense Dropout GlobalPool Layer Local Mode Pool Residual",
+    "layers": "Activation BatchNorm BlurPool Conv Dense Dropout GlobalPool Layer Local Mode Pool Residual",
     "losses": "LOSSES",
     "network": "Network apply delta_vjp init update_statistics",
     "summary": "summarize",

@@ -2,6 +2,7 @@
 
 from cnnjax.layers.activation import Activation
 from cnnjax.layers.base import Layer, Mode
+from cnnjax.layers.blur import BlurPool
 from cnnjax.layers.conv import Conv
 from cnnjax.layers.dense import Dense
 from cnnjax.layers.dropout import Dropout
@@ -14,6 +15,7 @@ from cnnjax.layers.residual import Residual
 __all__ = [
     "Activation",
     "BatchNorm",
+    "BlurPool",
     "Conv",
     "Dense",
     "Dropout",

@@ -6,9 +6,10 @@ from typing import Any
 
 from cnnjax.geometry import Spans
 from cnnjax.layers import BatchNorm
+from cnnjax.layers.blur import Blur
 from cnnjax.layers.linear import Core, Product
 from cnnjax.lowerings.batch_last import Flattened, Im2col, Strips, Tiles
-from cnnjax.lowerings.pooling import CpuPool
+from cnnjax.lowerings.pooling import CpuBlur, CpuPool
 from cnnjax.lowerings.rules import (
     ACTIVATION,
     BIAS,
@@ -32,6 +33,7 @@ WINOGRAD_CHANNELS = {(3, 3): 8, (5, 5): 64}
 """By window. With fewer channels, the transforms cost more than the arithmetic that they save."""
 WIDEST_TILE_COLUMN = 100
 """Past this many values in a wider window, its extra arithmetic costs more than it saves."""
+BLUR = exactly(Blur, "stride")
 NORM = exactly(BatchNorm, "momentum epsilon scale")
 
 
@@ -107,6 +109,7 @@ TABLE = (
     Rule([CONV, AnyNumber((BIAS, ACTIVATION)), POOL], _tiles, where=_tiles_are_narrow),
     Rule([DILATED_CONV], lambda conv: _product(conv, Im2col(_spans(conv)))),
     Rule([POOL], lambda pool: [pool.as_form(CpuPool(**vars(pool.layer)), Layout.AS_CHOSEN)]),
+    Rule([BLUR], lambda blur: [blur.as_form(CpuBlur(blur.layer.stride), Layout.AS_GIVEN)]),
     Rule(
         [NORM],
         lambda norm: [norm.as_form(norm.layer, Layout.AS_GIVEN)],

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from cnnjax.geometry import Span
 from cnnjax.layers.base import Mode, Weights
+from cnnjax.layers.blur import Blur
 from cnnjax.layers.pool import Pool
 from cnnjax.layers.taps import pad_axis, taps
 
@@ -57,3 +58,9 @@ class CpuPool(SlicedPool):
         self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
     ) -> tuple[Weights, Array]:
         return super().backward(weights, x, y, self.hold(delta), mode)
+
+
+@dataclass(frozen=True)
+class CpuBlur(Blur):
+    def hold(self, x: Array) -> Array:
+        return lax.optimization_barrier(x)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cnnjax.layers import Activation, Conv, Dense, Layer, Pool
+from cnnjax.layers import Activation, BlurPool, Conv, Dense, Layer, Pool
 from cnnjax.layers.activation import ACTIVATIONS
 from cnnjax.layers.linear import Bias
 from cnnjax.lowerings.steps import Layout, Step
@@ -90,9 +90,15 @@ def _monotonic(step: Any) -> bool:
     return BIAS(step) or (ACTIVATION(step) and ACTIVATIONS[step.layer.kind].monotonic)
 
 
+def _maximum_then_blur(step: Any) -> list[Step]:
+    maximum, blur = step.layer.parts(step.shape)
+    return [dataclasses.replace(step, layer=maximum), step.as_form(blur, Layout.AS_GIVEN)]
+
+
 FIRST_RULES = (
     Rule([exactly(Conv, f"{CONV_FIELDS} dilation groups", bias=True)], _bias_apart),
     Rule([exactly(Dense, "units init frozen", bias=True)], _bias_apart),
+    Rule([exactly(BlurPool, "window stride padding")], _maximum_then_blur),
     # What commutes with a maximum can run after it, on fewer values.
     Rule([_monotonic, MAX_POOL], lambda first, pool: [pool, first]),
 )
