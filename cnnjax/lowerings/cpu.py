@@ -9,6 +9,7 @@ from cnnjax.layers import BatchNorm
 from cnnjax.layers.blur import Blur
 from cnnjax.layers.linear import Core, Product
 from cnnjax.lowerings.batch_last import Flattened, Im2col, Strips, Tiles
+from cnnjax.lowerings.grouped import Depthwise, Grouped
 from cnnjax.lowerings.pooling import CpuBlur, CpuPool
 from cnnjax.lowerings.rules import (
     ACTIVATION,
@@ -17,6 +18,7 @@ from cnnjax.lowerings.rules import (
     DENSE,
     DILATED_CONV,
     FIRST_RULES,
+    GROUPED_CONV,
     POOL,
     AnyNumber,
     Rule,
@@ -78,6 +80,10 @@ def _strips_move_less(conv: Any) -> bool:
     return rows.stride == 1 and moved <= conv.layer.fan_in(conv.shape) and not wasteful
 
 
+def _is_depthwise(conv: Any) -> bool:
+    return conv.layer.groups == conv.layer.filters == conv.shape[2]
+
+
 def _tiles_are_narrow(conv: Step, *after: Any) -> bool:
     pool = after[-1].layer
     if pool.window != pool.stride or pool.padding != "valid":
@@ -108,6 +114,8 @@ TABLE = (
     Rule([DILATED_CONV], lambda c: _product(c, Strips(_spans(c))), where=_strips_move_less),
     Rule([CONV, AnyNumber((BIAS, ACTIVATION)), POOL], _tiles, where=_tiles_are_narrow),
     Rule([DILATED_CONV], lambda conv: _product(conv, Im2col(_spans(conv)))),
+    Rule([GROUPED_CONV], lambda c: _product(c, Depthwise(_spans(c))), where=_is_depthwise),
+    Rule([GROUPED_CONV], lambda conv: _product(conv, Grouped(_spans(conv), conv.layer.groups))),
     Rule([POOL], lambda pool: [pool.as_form(CpuPool(**vars(pool.layer)), Layout.AS_CHOSEN)]),
     Rule([BLUR], lambda blur: [blur.as_form(CpuBlur(blur.layer.stride), Layout.AS_GIVEN)]),
     Rule(
