@@ -43,7 +43,8 @@ _NAMES = {
     "errors": "CnnjaxError",
     "geometry": "Window",
     "gradcheck": "check_gradients",
-    "layers": "Activation BatchNorm BlurPool Conv Dense Dropout GlobalPool Layer Local Mode Pool Residual",
+    "layers": "Activation BatchNorm BlurPool Conv Dense Dropout GlobalPool "
+    "Layer Local Mode Pool Residual",
     "losses": "LOSSES",
     "network": "Network apply delta_vjp init update_statistics",
     "summary": "summarize",

@@ -94,8 +94,13 @@ def _exactly() -> Iterator[None]:
 @functools.cache
 def _jit(check: Callable, static: int | tuple[int, ...] = 0) -> Callable:
     """Each check runs once, so its time is that of compiling it."""
+    return jax.jit(check, static_argnums=static, compiler_options=float64_options())
+
+
+def float64_options() -> dict[str, Any]:
+    """In float64, XLA's simplifier aborts the process on some strided, grouped convolutions."""
     options = compiler_options(brief=True, platform=CPU)
-    return jax.jit(check, static_argnums=static, compiler_options=options)
+    return options | {"xla_disable_hlo_passes": f"{options['xla_disable_hlo_passes']},algsimp"}
 
 
 def _nudged(weights: Any, rng: np.random.Generator) -> Any:

@@ -41,3 +41,8 @@ def test_a_wrong_rule_fails_and_is_the_only_layer_named(wrong, name):
         cj.Network((7, 7, 1), [cj.Conv(2), wrong, cj.Dense(2)]), lowering="lax"
     )
     assert check.failed == [name, "whole network (lax)"]
+
+
+def test_a_strided_grouped_convolution_does_not_abort_the_compiler():
+    net = cj.Network((8, 3, 6), [cj.Conv(6, 2, 2, (1, 0), groups=6)])
+    assert not cj.check_gradients(net, lowering="lax").failed

@@ -18,7 +18,6 @@ from cnnjax.execution.scoring import Change, Scorer, Scores
 from cnnjax.network import Params
 from cnnjax.training.learner import Learner
 from cnnjax.training.programs import training_program
-from cnnjax.validation import accuracy
 
 log = logging.getLogger(__name__)
 QUIET_SECONDS = 20
@@ -132,10 +131,6 @@ class Group:
         """Of the kept epochs. None where the data has no test images."""
         scores = self._score([learner.best for learner in self.learners], self.data.test)
         return [score and score.predictions for score in scores]
-
-    def test_accuracies(self) -> list[float | None]:
-        labels = self.data.labels[self.data.test]
-        return [None if p is None else accuracy(p, labels) for p in self.test_predictions()]
 
     def shift_consistencies(self) -> list[float | None]:
         """How often a validation image's prediction survives a shift of one pixel, or of two."""

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -21,7 +22,7 @@ def test_worked_figures(kind, value, gradient):
 def test_it_is_right_on_every_platform_ties_included(kind):
     layers = [cj.Conv(8, 3, 1, 1), cj.Activation(), cj.GlobalPool(kind), cj.Dense(2)]
     net, rng = cj.Network((8, 7, 8), layers), np.random.default_rng(0)
-    params = initial_params(net, rng.standard_normal)
+    params = jax.tree.map(lambda w: w.astype(float), initial_params(net, rng.standard_normal))
     compare(net, params, np.ones((3, 8, 7, 8)), ["cpu", "gpu"])
     pool = cj.summarize(net).layers[2]
     assert (pool.output_shape, pool.local_field, pool.receptive_field) == ((8,), (8, 7), (10, 9))

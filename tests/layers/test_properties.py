@@ -1,5 +1,6 @@
 """Seeded random geometries: the definition, the delta rules and every lowering must agree."""
 
+import dataclasses
 import functools
 
 import jax
@@ -9,15 +10,17 @@ import scipy.signal
 
 import cnnjax as cj
 from cnnjax.execution.runtime import compiler_options
+from cnnjax.gradcheck import float64_options
 from cnnjax.layers.linear import Product
-from cnnjax.lowerings.steps import SwapImages
+from cnnjax.lowerings.rules import CONV
+from cnnjax.lowerings.steps import Step, SwapImages
 from cnnjax.network import initial_params
 from cnnjax.passes import trace
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.usefixtures("float64")
 POOLS, ACTIVATIONS = ["max", "avg", "sum", "l2"], ["relu", "sigmoid", "tanh", "gelu"]
-jit = functools.partial(jax.jit, compiler_options=compiler_options())
+jit = functools.partial(jax.jit, compiler_options=float64_options())
 
 
 def geometry(rng, largest):
@@ -148,7 +151,8 @@ def test_flat_regions_stay_exactly_tied_in_float32(shape):
     flat = np.broadcast_to(rng.standard_normal((2, 1, 1, shape[2]), "f4"), (2, *shape))
 
     def d_images(lowering):
-        return jit(jax.grad(lambda x: cj.apply(net, params, x, lowering=lowering).sum()))(flat)
+        gradient = jax.grad(lambda x: cj.apply(net, params, x, lowering=lowering).sum())
+        return jax.jit(gradient, compiler_options=compiler_options())(flat)
 
     assert_close(d_images("cpu"), d_images("lax"), 1e-4)
 
@@ -194,3 +198,39 @@ def test_images_are_swapped_exactly_whether_or_not_they_are_spaced_out(shape):
     images = np.random.default_rng(0).standard_normal(shape, "f4")
     swapped = jax.jit(lambda x: SwapImages().forward({}, x, cj.Mode()))(images)
     np.testing.assert_array_equal(swapped, images.swapaxes(0, 3))
+
+
+@dataclasses.dataclass(frozen=True)
+class Doubled(cj.Conv):
+    def product(self, w, x):
+        return 2 * super().product(w, x)
+
+
+def test_a_subclass_or_an_unknown_field_is_never_lowered():
+    step = lambda layer: Step("conv1", layer)  # noqa: E731
+    assert CONV(step(cj.Conv(2, bias=False)))
+    assert not CONV(step(cj.Conv(2, bias=False, groups=2)))
+    for lowering in "cpu", "gpu":
+        (only,) = cj.Network((5, 5, 1), [Doubled(2)]).steps(lowering)
+        assert only.layer == Doubled(2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "resnet50", "dilation": 2, "model.layers.conv3.groups": 8},
+        {"model": "vgg_small", "pool": ["blur", "conv"], "model.layers.conv2.groups": 32},
+    ],
+)
+def test_no_built_in_layer_falls_to_xlas_convolution_on_a_cpu(settings):
+    net = cj.design(**settings, shape=(64, 64, 3))
+    params = jax.eval_shape(lambda: cj.init(net, jax.random.key(0)))
+    loss = lambda p: cj.apply(net, p, np.zeros((64, 64, 3)), lowering="cpu").sum()  # noqa: E731
+    assert "conv_general_dilated" not in str(jax.make_jaxpr(loss)(params))
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 1), (5, 4, 2)])
+def test_blur_keeps_a_flat_image_flat_and_its_ties_at_any_size(shape):
+    net = cj.Network(shape, [cj.BlurPool(2, 3, "same"), cj.BlurPool(1, 1)])
+    compare(net, {}, np.ones((2, *shape)), ["cpu", "gpu"])
+    assert (cj.apply(net, {}, np.ones(shape)) == 1).all()

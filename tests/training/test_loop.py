@@ -273,3 +273,37 @@ def test_unknown_compiler_options_are_dropped():
 @pytest.mark.slow
 def test_two_conv_passes_99_percent_on_mnist(mnist_folder):
     assert cj.train("idx", path=mnist_folder, model="two_conv", enabled=False).test_accuracy > 0.99
+
+
+@dataclasses.dataclass(frozen=True)
+class Watcher(cj.Layer):
+    type_name = "watcher"
+    untrained = ("seen",)
+
+    def initial_weights(self, normal, shape):
+        return {"seen": np.zeros(1)}
+
+    def forward(self, weights, x, mode):
+        return x
+
+    def statistics(self, weights, x, mode):
+        return {"seen": weights["seen"] + x.std()}
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_custom_layers_statistics_see_the_whole_batch(monkeypatch, devices):
+    stack = [{"type": "conv", "filters": 4}, {"type": "watcher"}, {"type": "dense"}]
+    want = run(learner(model={"stack": stack}, **SGD, lowering="lax")).state.params["watcher1"]
+    monkeypatch.setattr(cost, "CACHE_BYTES", 8000)
+    got = run(learner(model={"stack": stack}, **SGD), devices=devices).state.params["watcher1"]
+    assert want["seen"] > 1
+    assert_close(got, want, 1e-4)
+
+
+def test_the_new_layers_train_alike_by_either_gradient():
+    design = {"channels": [4, 4], "pool": ["blur", "conv"], "padding": "same", "dilation": 2}
+    settings = SGD | design | {"residual": True, "head": "avg", "norm": True, "dropout": 0.1}
+    by_rule, by_jax = (run(learner(**settings, gradients=how)) for how in ("delta", "autodiff"))
+    assert_close(by_rule.state.params, by_jax.state.params, 1e-4)
+    by_rule.model().save("a.safetensors")
+    assert cj.load("a.safetensors").network == by_rule.network
