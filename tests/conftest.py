@@ -1,5 +1,9 @@
+import copy
+import logging
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,9 +12,11 @@ import pytest
 
 from cnnjax.execution import runtime
 from cnnjax.tracking import configure_mlflow
+from cnnjax.tracking.location import Location
 
 configure_mlflow()
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("MLFLOW_EXPERIMENT_NAME", None)
 os.environ["NO_GCE_CHECK"] = "true"
 # One cache for the whole run, so that its processes share compiled programs.
 _cache = tempfile.TemporaryDirectory(prefix="cnnjax-tests-")
@@ -23,6 +29,19 @@ jax.config.update("jax_default_matmul_precision", "highest")
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    from cnnjax.tracking.store import Store
+
+    return Store(Location.of(None, tmp_path_factory.mktemp("store"))).location.database
+
+
+@pytest.fixture
+def with_store(empty_store, in_empty_folder):
+    """Saves the seconds that MLflow takes to make one."""
+    shutil.copy(empty_store, "mlflow.db")
 
 
 @pytest.fixture
@@ -39,8 +58,16 @@ def float64():
 
 @pytest.fixture
 def shell(capfd, monkeypatch):
-    """Runs a cnnjax command other than `train` in this process, which saves the imports."""
+    """Runs a cnnjax command in this process, which saves the imports."""
     from cnnjax.cli import run
+
+    # `train` changes these for good, as a command may.
+    log = logging.getLogger("cnnjax")
+    for owner, name in (log, "handlers"), (log, "propagate"), (logging.root, "handlers"):
+        monkeypatch.setattr(owner, name, copy.copy(getattr(owner, name)))
+    monkeypatch.setattr(logging, "shutdown", lambda *_: None)  # absl would close pytest's stderr
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "argv", sys.argv)
 
     def call(*arguments):
         capfd.readouterr()

@@ -42,6 +42,12 @@ def train(data=None, **settings):
     return cj.train(bars() if data is None else data, **TINY | {"enabled": False} | settings)
 
 
+def sweep(grid, data=None, **settings):
+    """A tracked sweep of tiny networks, as its runs by name."""
+    runs = cj.run_sweep(grid, bars() if data is None else data, **TINY | settings)
+    return {run.name: run for run in runs}
+
+
 def assert_close(got, want, tolerance=1e-5):
     assert jax.tree.structure(got) == jax.tree.structure(want)
     for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):

@@ -46,7 +46,10 @@ def trial_table(results: list[Result]) -> str:
     table = _layout(columns)
     room = shutil.get_terminal_size().columns
     if sys.stdout.isatty() and "run" in columns and max(map(len, table.splitlines())) > room:
-        table = _layout(columns | {"run": [run[:SHORT_ID] for run in columns["run"]]})
+        columns["run"] = [run[:SHORT_ID] for run in columns["run"]]
+        if len(finished) == len(rows):
+            columns.pop("", None)  # a line below counts the reused ones
+        table = _layout(columns)
     return table
 
 

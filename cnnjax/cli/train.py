@@ -71,7 +71,7 @@ def _show(name: str, prepared: list[str], task: Callable) -> None:
     for override in grids.parse([word for word in prepared if OVERRIDE.fullmatch(word)]):
         if override.is_sweep_override():
             raise CnnjaxError(f"that flag shows one job, so give {override.key_or_group} one value")
-    _hydra_main(name, prepared, task)
+    _hydra_main(name, [word for word in prepared if word not in MULTIRUN], task)
 
 
 def _hydra_main(name: str, prepared: list[str], task: Callable) -> None:

@@ -137,7 +137,7 @@ class Worker:
         last, name, epochs = learner.progress.history[-1], trial.request.name, learner.epochs
         curves = ["train_loss", "val_loss", f"val_{trial.config.train.metric}"]
         scores = [f"{curve} {last[curve]:.4f}" for curve in curves if curve in last]
-        self.bar.set_postfix_str(", ".join([f"loss {last['train_loss']:.3f}", *scores[2:]]), False)
+        self.bar.set_postfix_str(", ".join([f"loss {last['train_loss']:.3f}", *scores[2:]]))
         level = logging.DEBUG if sys.stderr.isatty() else logging.INFO  # a terminal has the bar
         log.log(
             level, "%s: epoch %d/%d  %s", name, epochs, trial.config.train.epochs, "  ".join(scores)

@@ -1,5 +1,6 @@
 """MLflow's own UI, on loopback and in its light configuration."""
 
+import json
 import os
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 from urllib.parse import urlencode
 
 import psutil
@@ -15,22 +17,48 @@ import psutil
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking import QUIET_MLFLOW
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import MEMBER, SweepRun
+from cnnjax.tracking.records import MEMBER, SweepRun, ranking_metric
+from cnnjax.tracking.store import STORE_ERRORS, Store
 
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
-COLUMNS = ("best_val_accuracy", "test_accuracy", "parameters")
+COLUMNS = ("test_accuracy", "parameters")
+VIEW = "mlflow.sharedViewState."
+SUPERVISED = (
+    "import runpy, sys; from cnnjax.processes import die_with; die_with(int(sys.argv.pop(1))); "
+    "runpy.run_module('mlflow', run_name='__main__')"
+)
 
 
-def sweep_link(server: str, sweep: SweepRun) -> str:
-    columns = ",".join(f"metrics.`{metric}`" for metric in COLUMNS)
-    query = {
+def _search(sweep: SweepRun, metric: str = "accuracy") -> dict[str, Any]:
+    return {
         "searchFilter": f"tags.`{MEMBER}{sweep.run_id}` != ''",
-        "orderByKey": f"metrics.`{COLUMNS[0]}`",
-        "orderByAsc": "false",
-        "selectedColumns": columns,
-        "workflowType": "machine_learning",
+        "orderByKey": f"metrics.`best_val_{metric}`",
+        "orderByAsc": False,
     }
+
+
+def save_view(store: Store, sweep: SweepRun) -> bool:
+    """The sweep's runs, best first, with their scores and swept settings as columns."""
+    members = store.members(sweep)
+    metric = ranking_metric(members)
+    swept = dict.fromkeys(key for member in members for key in member.settings)
+    columns = [f"metrics.`{name}`" for name in (f"best_val_{metric}", *COLUMNS)]
+    columns += [f"params.`{key}`" for key in swept]
+    view = json.dumps(_search(sweep, metric) | {"selectedColumns": columns})
+    with suppress(*STORE_ERRORS):  # the store may be read-only
+        store.client.set_experiment_tag(sweep.experiment_id, VIEW + sweep.run_id, view)
+        return True
+    return False
+
+
+def sweep_link(server: str, sweep: SweepRun, has_view: bool = False) -> str:
+    query = (
+        {"viewStateShareKey": sweep.run_id}
+        if has_view
+        else _search(sweep) | {"orderByAsc": "false"}
+    )
+    query["workflowType"] = "machine_learning"
     return f"{server.rstrip('/')}/#/experiments/{sweep.experiment_id}/runs?{urlencode(query)}"
 
 
@@ -43,7 +71,7 @@ def free_port(wanted: int | None) -> int:
 
 @contextmanager
 def serving(location: Location, port: int) -> Iterator[subprocess.Popen]:
-    """A server that answers by the time the block starts, and ends with it."""
+    """A server that answers by the time the block starts, and ends with it or with this process."""
     # The URI goes through the environment, where other users cannot read a password in it.
     settings = {
         "MLFLOW_BACKEND_STORE_URI": location.uri,
@@ -58,7 +86,7 @@ def serving(location: Location, port: int) -> Iterator[subprocess.Popen]:
         "--uvicorn-opts=--log-level error",
     ]
     server = psutil.Popen(
-        [sys.executable, "-m", "mlflow", "ui", *options],
+        [sys.executable, "-P", "-c", SUPERVISED, str(os.getpid()), "ui", *options],
         env=os.environ | QUIET_MLFLOW | settings,
         cwd=location.folder,
         stdout=subprocess.DEVNULL,

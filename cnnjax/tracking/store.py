@@ -115,6 +115,10 @@ class Store(Catalog):
         return any(f.path == name and f.file_size != 0 for f in self.client.list_artifacts(run_id))
 
     def attach(self, run_id: str, name: str, content: bytes) -> None:
+        if local := local_file(self.location, self._existing(run_id), name):
+            # MLflow's client remembers where each run's files were, even after a move or a copy.
+            write_atomically(local, content)
+            return
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, Path(name).name)
             file.write_bytes(content)

@@ -1,13 +1,18 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.helpers import TINY_OVERRIDES, Runs, cnnjax, save_bars
+from cnnjax import cli
+from cnnjax.cli.table import trial_table
+from cnnjax.tracking.records import Outcome, Result
+from tests.helpers import TINY_OVERRIDES, Runs, bars, cnnjax, save_bars
 
 CALLBACK = """
 from hydra.experimental.callback import Callback
@@ -83,7 +88,74 @@ def test_a_terminal_gets_a_bar_and_then_the_trials_best_first():
             while part := screen.read(4096):
                 shown += part
     assert re.search(rb"Training: +\d+%\|", shown)
+    assert re.search(rb"loss [\d.]+, val_accuracy [\d.]+", shown)
     assert b"train_loss" not in shown
     rows = re.findall(rb"^ *\d +lr=(\S+) +([\d.]+)", shown, re.MULTILINE)
     assert rows[0][0] == b"0.03"
     assert float(rows[0][1]) > float(rows[1][1]) >= float(rows[2][1])
+
+
+UNTRACKED = [*TINY_OVERRIDES, "model.window=3", "train.epochs=2", "tracking.enabled=false"]
+
+
+def test_a_model_that_always_gives_the_commonest_answer_is_called_that(shell):
+    images = np.random.default_rng(0).integers(0, 256, (2000, 10, 10), np.uint8)
+    np.savez("bars.npz", x_train=images, y_train=np.arange(2000) % 20 == 0)
+    output = shell("train", *UNTRACKED).stdout
+    assert output.startswith("2,000 images in 2 classes at 10×10×1")
+    assert re.search(r"val %  balanced.*\n.*\n1  one_conv  95.00 +50.00", output)
+    assert "The commonest class is 95.0% of the validation images" in output
+    assert "one_conv gives one answer for every validation image." in output
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "words"), [(0.45, "no better"), (0.55, "not measurably better"), (0.6, "")]
+)
+def test_a_result_at_chance_is_called_that(accuracy, words):
+    metrics = {"val_classes": 2, "val_classes_predicted": 2, "val_images": 100}
+    metrics |= {"val_majority_share": 0.5, "best_val_accuracy": accuracy}
+    caveat = Result("a", {}, Outcome.FINISHED, metrics=metrics).caveat
+    assert caveat == (words and f"is {words} than always giving the commonest answer (50.0%)")
+
+
+def test_test_images_that_were_trained_on_are_named_and_scored_apart(shell):
+    images, labels = bars(330)
+    wrong = (labels[300:] + 1) % 3  # so that only the copies can be right
+    test = {"x_test": np.r_[images[:30], images[300:]], "y_test": np.r_[labels[:30], wrong]}
+    val = {"x_val": images[270:300], "y_val": labels[270:300]}
+    np.savez("bars.npz", x_train=images[:270], y_train=labels[:270], **test, **val)
+    result = shell("train", *UNTRACKED, "train.epochs=30", "optimizer.lr=0.02")
+    whole, without = re.search(
+        r"no copies.*\n.*\n1  \S+ +\S+ +(\S+) +(\S+)", result.stdout
+    ).groups()
+    assert float(whole) > 40 > 15 > float(without)
+    assert "with a copy among the training images: 30." in result.stdout
+    assert "cop" in result.stderr
+
+
+def test_a_norm_that_would_see_one_value_is_refused(shell):
+    save_bars()
+    result = shell("train", *UNTRACKED, "model.hidden=[4]", "model.norm=true", "train.batch_size=1")
+    assert (result.returncode, "one value for each channel" in result.stderr) == (1, True)
+
+
+def test_the_table_fits_a_narrow_terminal(monkeypatch):
+    metrics = {"best_val_accuracy": 0.97, "best_val_loss": 0.1, "test_accuracy": 0.96}
+    metrics |= {"best_epoch": 10, "parameters": 1_289_730}
+    name = "stride=1 window=3 pool=max"
+    results = [Result(name, {}, Outcome.FINISHED, "", metrics, [], "a" * 32, True)] * 12
+    assert "a" * 32 in trial_table(results)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert max(map(len, trial_table(results).splitlines())) <= 80
+
+
+def test_a_closed_pipe_ends_a_command_where_there_is_no_sigpipe(monkeypatch, shell):
+    def closed(arguments):
+        raise BrokenPipeError
+
+    monkeypatch.delattr(signal, "SIGPIPE", raising=False)
+    monkeypatch.setattr(cli, "_dispatch", closed)
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    with pytest.raises(SystemExit, match="141"):
+        shell("summary")

@@ -181,11 +181,11 @@ def test_a_full_disk_loses_no_finished_training(undisturbed):
 @pytest.mark.slow
 def test_decoding_workers_die_with_their_command():
     code = """
-from cnnjax.data import decoding
+from cnnjax.data import Preparation, decoding
 from PIL import Image
 Image.new("L", (4, 4)).save("a.png")
 decoding.WORTH_PROCESSES = 0
-for block in decoding.decode_files(["a.png"] * 10**6, (4, 4, 1)):
+for block in decoding.decode_files(["a.png"] * 10**6, Preparation((4, 4, 1))):
     print("block", flush=True)
 """
     process = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import errno
-import shutil
 from pathlib import Path
 
 import jax
@@ -14,28 +13,13 @@ from cnnjax.config.presets import compose
 from cnnjax.platforms import CPU, Platform
 from cnnjax.sweep import placement, trials, workspace
 from cnnjax.tracking.location import Location, redact
-from cnnjax.tracking.store import Store
 from cnnjax.training.loop import Group
-from tests.helpers import TINY, Runs, assert_close, bars, save_bars
+from tests.helpers import TINY, Runs, assert_close, bars, save_bars, sweep
 
 FUSING = dataclasses.replace(CPU, fuses_trials=True)
 
 
-@pytest.fixture(scope="module")
-def empty_store(tmp_path_factory):
-    location = Location.of(None, tmp_path_factory.mktemp("store"))
-    Store(location)
-    return location.database
-
-
-@pytest.fixture(autouse=True)
-def with_store(empty_store, in_empty_folder):
-    shutil.copy(empty_store, "mlflow.db")
-
-
-def sweep(grid, data=None, **settings):
-    runs = cj.run_sweep(grid, bars() if data is None else data, **TINY | settings)
-    return {run.name: run for run in runs}
+pytestmark = pytest.mark.usefixtures("with_store")
 
 
 def test_each_trial_is_a_nested_run_with_all_its_records():

@@ -106,11 +106,8 @@ def test_submitit_logs_to_one_server(reference):
 
 @pytest.mark.parametrize("launcher", ["cnnjax", "basic"])
 def test_optuna_drives_the_search_by_validation_accuracy(launcher):
-    search = [
-        "hydra/sweeper=optuna",
-        "hydra.sweeper.direction=maximize",
-        "hydra.sweeper.n_trials=4",
-    ]
+    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=1"]
+    search.append("hydra.sweeper.storage=sqlite:///study.db")
     search.append(f"hydra/launcher={launcher}")
     cnnjax(
         *TRAIN, "-m", *search, "optimizer.lr=tag(log,interval(0.001,0.3))", "hydra.sweep.dir=search"
@@ -118,4 +115,6 @@ def test_optuna_drives_the_search_by_validation_accuracy(launcher):
     runs = Runs()
     assert (len(runs.sweeps), runs.statuses()) == (1, ["FINISHED"] * 4)
     best = yaml.safe_load(Path("search/optimization_results.yaml").read_text())["best_value"]
+    assert Path("study.db").exists()
+    assert best > min(run.data.metrics["best_val_accuracy"] for run in runs.trials)
     assert best == max(run.data.metrics["best_val_accuracy"] for run in runs.trials)
