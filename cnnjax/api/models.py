@@ -13,6 +13,7 @@ from cnnjax.execution import runtime
 from cnnjax.inference import evaluation
 from cnnjax.inference.model import Classifier, Ensemble, Model
 from cnnjax.inference.scores import Evaluation, check_table_name
+from cnnjax.tracking.database import consult
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import Reference, is_file, load_model
 
@@ -74,10 +75,8 @@ def evaluate(
 
 
 def _data_of(run: str, uri: str | None, experiment: str | None) -> dict[str, Any]:
-    from cnnjax.tracking.store import reading
-
-    with reading(Location.of(uri)) as store:
-        data = store.config(store.trained_run(run, experiment))["data"]
+    location = Location.of(uri)
+    data = consult(location, lambda store: store.config(store.trained_run(run, experiment)))["data"]
     if data["source"] == "arrays":
         raise CnnjaxError("this run was trained on arrays in Python, so give the data again")
     return data

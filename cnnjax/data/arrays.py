@@ -137,7 +137,10 @@ def _levels(values: np.ndarray, scale: depth.Scale) -> np.ndarray:
 
 def identified(stored: Stored, preparation: Preparation) -> Iterator[Block]:
     for raw, levels, prepared in pixels(stored, preparation):
-        yield Block(prepared, row_ids(raw), thumbnails(levels))
+        ids = row_ids(raw)
+        yield Block(
+            prepared, ids, ids if prepared is raw else row_ids(prepared), thumbnails(levels)
+        )
 
 
 def supply_arrays(splits: Mapping[str, tuple[Stored, Any]], request: Request) -> Supply:

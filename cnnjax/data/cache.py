@@ -17,14 +17,15 @@ from filelock import FileLock
 
 from cnnjax.data.copies import find_copies
 from cnnjax.data.dataset import Collection
-from cnnjax.data.identity import Block, Identity, row_ids
+from cnnjax.data.identity import Block, Identity
 from cnnjax.data.preparation import Preparation, Request
+from cnnjax.data.sketches import sketches
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import cache_folder, digest, replacing, write_atomically
 from cnnjax.geometry import dimensions
 from cnnjax.limits import memory_bytes
 
-DECODING_VERSION = 2
+DECODING_VERSION = 3
 """Raise this when IDX files or arrays would decode differently, or other copies be found."""
 USABLE_SHARE = 0.9
 """Of the free disk, or of the memory."""
@@ -60,7 +61,7 @@ class Supply:
         for block in self.blocks:
             write(pixels := np.ascontiguousarray(block.pixels))
             content.update(pixels.data)
-            found.append((block.ids, row_ids(pixels), block.thumbnails))
+            found.append((block.ids, block.pixel_ids, block.thumbnails))
         ids, pixel_ids, thumbnails = map(np.concatenate, zip(*found, strict=True))
         if len(ids) != len(labels):
             raise CnnjaxError(f"the data has {len(labels):,} labels but {len(ids):,} images")
@@ -69,7 +70,8 @@ class Supply:
         description = {"shape": self.preparation.shape, "classes": self.classes, "counts": counts}
         meta = {"description": description, "content": content.hexdigest(), "doubts": self.doubts}
         meta["preparation"] = dataclasses.asdict(self.preparation)
-        return meta, Identity(ids, pixel_ids, find_copies(thumbnails, ids, pixel_ids))
+        copies = find_copies(thumbnails, ids, pixel_ids)
+        return meta, Identity(ids, pixel_ids, copies, sketches(thumbnails))
 
     def in_memory(self) -> Collection:
         self.check_fits(memory_bytes(), "of memory")
@@ -160,11 +162,13 @@ def _fill(entry: Path, stamp: str, supply: Supply) -> Collection:
 
 
 def _open(file: Any, meta: Meta, identity: bytes) -> Collection:
-    ids, pixel_ids, copies = np.frombuffer(identity, "<u8").reshape(3, -1)
+    columns = np.frombuffer(identity, "<u8").reshape(5, -1)
+    ids = columns[0]
+    known = Identity(ids, columns[1], columns[2].astype(np.int64), columns[3:].reshape(-1, 2))
     content = np.asarray(np.memmap(file, np.uint8, "r"))
     images = content[: -4 * len(ids)].reshape(len(ids), *meta["description"]["shape"])
     labels = np.frombuffer(content[-4 * len(ids) :].tobytes(), "<i4")
-    return _collection(images, labels, meta, Identity(ids, pixel_ids, copies.astype(np.int64)))
+    return _collection(images, labels, meta, known)
 
 
 def _collection(

@@ -46,7 +46,7 @@ def thumbnails(images: np.ndarray, sides: np.ndarray | None = None) -> np.ndarra
     """uint8 (N, H, W, C) as (N, THUMBNAIL_BYTES). `sides` are from before any resizing."""
     result = np.full((len(images), THUMBNAIL_BYTES), 128, np.uint8)
     result[:, SIZE] = np.minimum(min(images.shape[1:3]) if sides is None else sides, 255)
-    for some in _slices(len(images), max(1, (1 << 20) // math.prod(images.shape[1:]))):
+    for some in slices(len(images), max(1, (1 << 20) // math.prod(images.shape[1:]))):
         small = _shrunk(np.moveaxis(images[some], 3, 1).astype("f4", order="C"), SIDE)
         if images.shape[3] == 3:
             small = (TO_YCC @ small.reshape(-1, 3, SIDE**2)).reshape(small.shape)
@@ -61,28 +61,30 @@ def find_copies(small: np.ndarray, *hashes: np.ndarray) -> np.ndarray:
     exact = joined(*hashes)
     distinct = np.flatnonzero(exact == np.arange(len(exact)))
     small = small[distinct]
-    left, right = _neighbours(_features(small))
-    same = np.concatenate([_same(small[left[s]], small[right[s]]) for s in _slices(len(left))])
+    most_allowed = 128 * TOLERANCE * (2 if np.ptp(small[:, SIZE]) else 1)
+    left, right = _neighbours(_features(small), most_allowed)
+    same = np.concatenate([_same(small[left[s]], small[right[s]]) for s in slices(len(left))])
     near = components(len(distinct), left[same], right[same])
     near = np.where(np.bincount(near)[near] > MOST_VERSIONS, np.arange(len(near)), near)
     return first_alike(near[np.searchsorted(distinct, exact)])
 
 
-def _slices(count: int, step: int = 4096) -> list[slice]:
+def slices(count: int, step: int = 4096) -> list[slice]:
     return [slice(start, start + step) for start in range(0, max(count, 1), step)]
 
 
 def _features(small: np.ndarray) -> np.ndarray:
     """The low frequencies, which saving and resizing change least."""
     planes = small[:, BRIGHTNESS].reshape(-1, SIDE, SIDE)
-    brightness = [_shrunk(planes[s].astype("f4"), 6).reshape(-1, 36) for s in _slices(len(small))]
+    brightness = [_shrunk(planes[s].astype("f4"), 6).reshape(-1, 36) for s in slices(len(small))]
     colour = small[:, COLOUR].reshape(len(small), 2, -1).mean(2, dtype="f4")
     features = np.hstack([np.concatenate(brightness), colour])
     return features - features.mean(0)
 
 
-def _neighbours(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of indices: in each tree, every point and the nearest before it in its leaf."""
+def _neighbours(features: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of indices: in each tree, every point and the nearest before it in its leaf,
+    if they are within `reach`, root mean square."""
     count, rng = len(features), np.random.default_rng(0)
     depth = math.ceil(math.log2(count / LEAF)) if count > 4 * LEAF else 0
     size = math.ceil(count / 2**depth)
@@ -95,7 +97,7 @@ def _neighbours(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             half = leaves.shape[1] // 2
             order = np.argpartition(heights[leaves], half, axis=1)
             leaves = np.take_along_axis(leaves, order, 1).reshape(-1, half)
-        for some in _slices(len(leaves), 64):
+        for some in slices(len(leaves), 64):
             points = features[leaves[some]]
             points -= points[:, :1].copy()  # small numbers keep float32's distances exact enough
             distances = points @ (-2 * points).transpose(0, 2, 1).copy()
@@ -104,7 +106,7 @@ def _neighbours(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             nearest = np.take_along_axis(leaves[some], distances.argmin(2), 1)
             ends = leaves[some].ravel(), nearest.ravel()
             gaps = features[ends[0]] - features[ends[1]]
-            close = np.einsum("pf,pf->p", gaps, gaps) < features.shape[1] * (256 * TOLERANCE) ** 2
+            close = np.einsum("pf,pf->p", gaps, gaps) < features.shape[1] * reach**2
             pairs.append((np.maximum(*ends) * count + np.minimum(*ends))[close])
     left, right = np.divmod(np.unique(np.concatenate(pairs)), count)
     return left[left != right], right[left != right]

@@ -113,7 +113,11 @@ class Dataset:
     @functools.cached_property
     def record(self) -> dict[str, np.ndarray]:
         """What a model keeps in order to know each split's images again."""
-        return {name: self.collection.identity.record(getattr(self, name)) for name in SPLITS}
+        identity = self.collection.identity
+        record = {name: identity.record(getattr(self, name)) for name in SPLITS}
+        if self.collection.files:  # people convert and resize files
+            record["sketches"] = identity.sketches[np.unique(identity.copies[self.train])]
+        return record
 
     @functools.cached_property
     def test_copies(self) -> np.ndarray:

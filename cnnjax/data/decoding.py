@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from cnnjax.data import pictures
 from cnnjax.data.copies import SIDE, THUMBNAIL_BYTES, thumbnails
-from cnnjax.data.identity import Block, content_id
+from cnnjax.data.identity import Block, content_id, row_ids
 from cnnjax.data.preparation import Preparation
 from cnnjax.errors import CnnjaxError
 from cnnjax.processes import die_with
@@ -35,17 +35,19 @@ class Decoded:
     faults: list[str] = field(default_factory=list)
 
 
-def _decode_block(files: Sequence[str | bytes], preparation: Preparation, known: bool) -> Decoded:
+def _decode_block(
+    files: Sequence[str | bytes], preparation: Preparation, identify: bool
+) -> Decoded:
     count, shape = len(files), preparation.shape
     pixels, ids = np.zeros((count, *shape), np.uint8), np.zeros(count, np.uint64)
     small = np.zeros((count, THUMBNAIL_BYTES), np.uint8)
     miniatures, sides = np.zeros((count, SIDE, SIDE, 3), np.uint8), np.zeros(count, int)
-    found = Decoded(Block(pixels, ids, small))
+    found = Decoded(Block(pixels, ids, pixel_ids := ids.copy(), small))
     for row, file in enumerate(files):
         name = f"a file of {len(file):,} bytes" if isinstance(file, bytes) else file
         try:
             content = file if isinstance(file, bytes) else Path(file).read_bytes()
-            ids[row] = content_id(content) if known else 0
+            ids[row] = content_id(content) if identify else 0
             whole = preparation.crop_share == 1
             if whole and (plain := pictures.plain_jpeg(content, shape)) is not None:
                 pixels[row] = plain
@@ -55,7 +57,7 @@ def _decode_block(files: Sequence[str | bytes], preparation: Preparation, known:
             pixels[row] = picture.at(preparation)
             found.colour |= picture.colour
             found.deep |= picture.deep
-            if known:
+            if identify:
                 miniatures[row], sides[row] = picture.miniature(), min(picture.image.size)
         except CnnjaxError:
             raise
@@ -63,7 +65,8 @@ def _decode_block(files: Sequence[str | bytes], preparation: Preparation, known:
             found.faults.append(f"{name}: not a {KINDS} that Pillow reads")
         except pictures.UNREADABLE as error:
             found.faults.append(f"{name}: {getattr(error, 'strerror', None) or error}")
-    if known:
+    if identify:
+        pixel_ids[:] = row_ids(pixels)
         small[sides == 0] = thumbnails(pixels[sides == 0])
         small[sides > 0] = thumbnails(miniatures[sides > 0], sides[sides > 0])
     return found

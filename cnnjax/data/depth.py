@@ -40,7 +40,8 @@ def fit_scale(values: np.ndarray) -> Scale:
     for _, top in UNIT, BYTE, WORD:
         if values.min() > -top / 1000 and values.max() < top * 1.001:
             levels = values * (255 / top)
-            if high - low >= top / 4 or np.abs(levels - np.rint(levels)).max() < 0.01:
+            was_8_bit = np.ptp(levels) > 0.9 and np.abs(levels - np.rint(levels)).max() < 0.1
+            if was_8_bit or high - low >= top / 4:
                 return 0.0, top
     return low, high if high > low else low + max(1, math.ulp(low))
 

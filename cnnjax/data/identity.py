@@ -8,15 +8,16 @@ import numpy as np
 
 
 class Block(NamedTuple):
-    """Some of a source's images, with what is known of each from before it was prepared."""
+    """Some of a source's images; `ids` and `thumbnails` are from before they were prepared."""
 
     pixels: np.ndarray
     ids: np.ndarray
+    pixel_ids: np.ndarray
     thumbnails: np.ndarray
 
 
 class Identity(NamedTuple):
-    """Three numbers for each image."""
+    """What is known of each image."""
 
     ids: np.ndarray
     """A hash of the file or the array's row, which outlasts any change in how it is decoded."""
@@ -24,6 +25,7 @@ class Identity(NamedTuple):
     """A hash of the prepared pixels, which outlasts a change of the file's tags or format."""
     copies: np.ndarray
     """The index of the first image that is the same picture."""
+    sketches: np.ndarray
 
     @property
     def surplus(self) -> int:
@@ -37,14 +39,15 @@ class Identity(NamedTuple):
         return np.isin(self.ids, record) | np.isin(self.pixel_ids, record)
 
 
-def content_id(content: bytes | memoryview) -> int:
+def content_id(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
 
 
 def row_ids(images: np.ndarray) -> np.ndarray:
     rows = np.ascontiguousarray(images).reshape(len(images), math.prod(images.shape[1:]))
     rows = rows.view(np.uint8)
-    return np.fromiter((content_id(row.data) for row in rows), np.uint64, len(rows))
+    digests = [hashlib.sha256(row).digest()[:8] for row in rows]
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def first_alike(values: np.ndarray) -> np.ndarray:

@@ -9,29 +9,33 @@ from PIL import Image, ImageCms
 from cnnjax.data.preparation import Preparation
 from cnnjax.errors import CnnjaxError
 
-
-def _centre(size: tuple[int, int], preparation: Preparation) -> tuple[float, float, float, float]:
-    """The box that is left by resizing to cover the shape, then cropping, as torchvision rounds."""
-    (width, height), (rows, columns, _) = size, preparation.shape
-    across, down = (math.floor(side / preparation.crop_share) for side in (columns, rows))
-    across, down = max(across, down * width // height), max(down, across * height // width)
-    left, top = round((across - columns) / 2), round((down - rows) / 2)
-    return (
-        *(left * width / across, top * height / down),
-        *((left + columns) * width / across, (top + rows) * height / down),
-    )
+LONGEST_RATIO = 50
+"""Before cropping, a longer strip is cut to this, or resizing it could fill the memory."""
 
 
 def _resized(image: Image.Image, preparation: Preparation) -> Image.Image:
-    size, box = preparation.shape[1::-1], None
+    """To the shape, or to cover it, or to lie within it. The rounding is torchvision's."""
+    rows, columns, _ = preparation.shape
     if preparation.fit == "crop":
-        box = _centre(image.size, preparation)
+        longest = LONGEST_RATIO * min(image.size)
+        image = _middle(image, min(image.width, longest), min(image.height, longest))
+        across, down = (math.floor(side / preparation.crop_share) for side in (columns, rows))
+        columns = max(across, down * image.width // image.height)
+        rows = max(down, across * image.height // image.width)
     elif preparation.fit == "pad":
-        factor = min(size[0] / image.width, size[1] / image.height)
-        size = tuple(max(1, round(side * factor)) for side in image.size)
+        factor = min(columns / image.width, rows / image.height)
+        columns, rows = (max(1, round(side * factor)) for side in image.size)
     resample = Image.Resampling[preparation.resample.upper()]
     gap = 3.0 if preparation.resample == "bilinear" else None
-    return image.resize((size[0], size[1]), resample, box, gap)
+    return image.resize((columns, rows), resample, reducing_gap=gap)
+
+
+def _middle(image: Image.Image, width: int, height: int) -> Image.Image:
+    """Cropped to this size, or padded with black."""
+    if image.size == (width, height):
+        return image
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))
 
 
 def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
@@ -56,15 +60,12 @@ def opaque(image: Image.Image) -> Image.Image:
 
 
 def fit(image: Image.Image, preparation: Preparation, profile: bytes | None = None) -> np.ndarray:
-    """An `opaque` image as uint8 of the shape. Padding is black."""
+    """An `opaque` image as uint8 of the shape."""
     height, width, channels = preparation.shape
     if channels not in (1, 3):
         raise CnnjaxError(f"pictures have 1 or 3 channels, so they cannot be made into {channels}")
     image = in_srgb(_resized(image, preparation), profile).convert("L" if channels == 1 else "RGB")
-    if preparation.fit == "pad":
-        left, top = -((width - image.width) // 2), -((height - image.height) // 2)
-        image = image.crop((left, top, left + width, top + height))
-    return np.asarray(image).reshape(preparation.shape)
+    return np.asarray(_middle(image, width, height)).reshape(preparation.shape)
 
 
 def from_array(image: np.ndarray) -> Image.Image:

@@ -35,7 +35,7 @@ def split(collection: Collection, config: DataConfig, seed: int = 0) -> Dataset:
             given = [groups[index] for other, index in parts.items() if other != "train"]
             held = units.share(fraction, np.isin(groups[pool], np.concatenate([[-1], *given])))
         parts["train"], parts[name] = pool[~held], pool[held]
-    if not len(parts["val"]) and "test" not in collection.counts and not config.folds:
+    if not len(parts["val"]) and "test" not in collection.counts:
         parts["val"], parts["test"] = parts["test"], parts["val"]
     _check_drawn(collection, config, parts, groups)
     if config.refit:
@@ -66,10 +66,9 @@ def _check_drawn(
     collection: Collection, config: DataConfig, parts: dict[str, np.ndarray], groups: np.ndarray
 ) -> None:
     if not (len(parts["val"]) and len(parts["train"])):
-        needs = f"data.folds={config.folds} needs as many" if config.folds else "a class needs two"
         alike = len(np.unique(groups)) < len(groups)
         note = ", where the copies of a picture, or a table's group, count as one" if alike else ""
-        raise CnnjaxError(f"too few images to hold any out for validation: {needs}{note}")
+        raise CnnjaxError(f"too few images to hold any out for validation: a class needs two{note}")
     held, kept = (collection.labels[parts[name]] for name in ("val", "train"))
     if config.split == "last" and not np.isin(held, kept).all():
         raise CnnjaxError("data.split=last would hold out whole classes, since this data is sorted")
@@ -121,6 +120,8 @@ class Units(NamedTuple):
 
     def folds(self, count: int) -> np.ndarray:
         """Each image's fold. Units go, largest first, where their class has the fewest images."""
+        if len(self.sizes) < count:
+            raise CnnjaxError(f"data.folds={count} needs as many different images, or groups")
         folds, totals = np.empty(len(self.sizes), int), [0] * count
         order = np.lexsort((self.lots, -self.sizes, self.classes))
         for units in np.split(order, np.flatnonzero(np.diff(self.classes[order])) + 1):

@@ -25,6 +25,8 @@ COLUMNS = {
     "group": ("group",),
 }
 """The names that each may have in the header, the preferred one first."""
+NOTHING = re.compile(r"NaN|nan|NULL|#?[Nn]/[Aa]|#[A-Z/0]+[!?]")
+"""What spreadsheets and pandas write for a missing value."""
 SEPARATORS = ",;\t|"
 ROWS_ABOVE_HEADER = 50
 MOST_BYTES = 500 << 20
@@ -74,6 +76,9 @@ def _rows(table: Path) -> Iterator[tuple[int, Row]]:
                     raise csv.Error(f"more cells than the header; quote any with a '{separator}'")
                 cells += [""] * (len(header) - len(cells))
                 row = {column: _clean(cells[place]) for column, place in columns.items()}
+                row = {
+                    column: "" if NOTHING.fullmatch(cell) else cell for column, cell in row.items()
+                }
                 is_comment = cells[0].startswith("#") and not row["label"]
                 if any(row.values()) and not is_comment and cells != header:
                     yield reader.line_num, row
@@ -95,7 +100,11 @@ def _file(folder: str, cell: str) -> str | None:
 
 def _meaning(cell: str) -> str:
     """What spellings of one name share. A single letter's case may be what it names."""
-    name = " ".join(re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(cell)).split())
+    if re.fullmatch(r"-?\d+([.,]\d+)?E[+-]\d\d|-?\d+[.,]0+", cell):  # a spreadsheet's 1.0 or 1E+00
+        number = float(cell.replace(",", "."))
+        return str(int(number)) if number.is_integer() else cell
+    name = " ".join(class_name(cell).split())
+    name = "".join(str(int(digit)) for digit in name) if name.isdecimal() else name
     return name.casefold() if len(name) > 1 else name
 
 

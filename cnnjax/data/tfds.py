@@ -54,7 +54,7 @@ def supply_tfds(name: str, data_dir: Path | None, request: Request) -> Supply:
                 )  # as in its IDX files
                 levels = depth.eight_bits(raw, scale) if deep else raw
                 prepared = fit(from_array(levels[0]), preparation)[None]
-                yield Block(prepared, row_ids(raw), thumbnails(levels))
+                yield Block(prepared, row_ids(raw), row_ids(prepared), thumbnails(levels))
 
     return Supply(preparation, classes, labels, blocks())
 

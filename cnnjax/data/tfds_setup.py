@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 import requests
@@ -16,28 +16,15 @@ CONNECT_SECONDS, STALLED_SECONDS = 4, 60
 INSTALL_TENSORFLOW = "pip install tensorflow 'numpy<2.6'  (cnnjax's `tensorflow` extra)"
 
 
-def _private(module: str, name: str) -> Any:
-    """The module, if it still has `name`."""
-    try:
-        found = importlib.import_module(f"tensorflow_datasets.core.{module}")
-    except ModuleNotFoundError:
-        return None
-    return found if hasattr(found, name) else None
-
-
 @functools.cache
 def import_tfds() -> Any:
-    """TFDS, with its look-ups of Google's cloud turned off. It has no settings for these."""
     os.environ["NO_GCE_CHECK"] = "true"
     import tensorflow_datasets as tfds
 
-    if not (cloud := _private("utils.gcs_utils", "_is_gcs_disabled")):
-        raise CnnjaxError(
-            f"cannot keep TFDS {tfds.__version__} from contacting Google's cloud: "
-            "pip install tensorflow-datasets==4.9.10, or use data.path"
-        )
-    cloud._is_gcs_disabled = True
-    if downloader := _private("download.downloader", "_open_url"):  # or it waits for ever
+    # It has no setting for these, and would wait for ever on a stalled connection.
+    with suppress(ImportError, AttributeError):
+        from tensorflow_datasets.core.download import downloader
+
         timeouts = CONNECT_SECONDS, STALLED_SECONDS
         downloader._open_url = functools.partial(downloader._open_url, timeout=timeouts)
         downloader.MAX_RETRIES = 2

@@ -1,5 +1,6 @@
 """Choose the images on which models may fairly be scored."""
 
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from cnnjax.data import Collection
 from cnnjax.data.dataset import SPLITS
+from cnnjax.data.sketches import converted
 from cnnjax.errors import CnnjaxError, check_choice
 from cnnjax.inference import format1
 from cnnjax.inference.model import Model
+
+log = logging.getLogger(__name__)
 
 
 class Roles(NamedTuple):
@@ -32,6 +36,10 @@ class Roles(NamedTuple):
         else:
             nothing = np.zeros(0, np.uint64)
             splits = {name: identity.found_in(model.record.get(name, nothing)) for name in SPLITS}
+        if "sketches" in model.record:
+            unknown = ~np.any(list(splits.values()), 0) & (not unchanged)
+            found = converted(identity.sketches[unknown], model.record["sketches"])
+            splits["train"][unknown] = found
         return cls(splits, np.isin(identity.copies, identity.copies[splits["train"]]), unchanged)
 
 
@@ -52,9 +60,10 @@ def select(
     roles = [Roles.of(*pair) for pair in zip(models, collections, strict=True)]
     given, place = collections[0].indices(), collections[0].place or ""
     for model, own in zip(models, roles, strict=True):
-        lost = "split" in model.origin and not own.unchanged
-        if lost and (own_data or model.origin.get("place") == place):
-            _check_given(asked or "test", given)
+        if "split" in model.origin and not own.unchanged:
+            if own_data or model.origin.get("place") == place:
+                _check_given(asked or "test", given)
+            log.warning("A checkpoint of format 1 cannot tell if it was trained on any of these.")
     drawn_test = any(own.unchanged and own.splits["test"].any() for own in roles)
     split = asked or ("test" if "test" in given or drawn_test else "all")
     check_choice("split", split, (*SPLITS, "all"))

@@ -12,7 +12,6 @@ import numpy as np
 from cnnjax.config import AugmentConfig, Config
 from cnnjax.custom_layers import check_unchanged, probe
 from cnnjax.data import Dataset, Preparation, as_images, image_blocks
-from cnnjax.data.dataset import SPLITS
 from cnnjax.errors import CnnjaxError, whole_number
 from cnnjax.execution.feed import Feed
 from cnnjax.execution.forward import Forward, Scaling
@@ -24,6 +23,7 @@ from cnnjax.lowerings import resolve
 from cnnjax.network import Network, Params
 
 PORTION_BYTES = 128 << 20
+RECORD = "images/"
 VIEW_FIELDS = {"test_flip", "test_shift", "fill"}
 
 
@@ -115,7 +115,7 @@ class Model(Classifier):
             for key, array in weights.items()
         }
         arrays |= {f"input/{key}": array for key, array in self.scaling._asdict().items()}
-        arrays |= {f"images/{split}": hashes for split, hashes in self.record.items()}
+        arrays |= {RECORD + name: hashes for name, hashes in self.record.items()}
         views = self.augment.model_dump(include=VIEW_FIELDS)
         description = {"classes": self.classes, "loss": self.loss, "views": views}
         description["preparation"] = asdict(self.preparation)
@@ -132,7 +132,9 @@ class Model(Classifier):
         views = AugmentConfig(**description["views"])
         classes, loss, origin = (description[key] for key in ("classes", "loss", "origin"))
         preparation = Preparation.from_description({"shape": (), **description["preparation"]})
-        record = {name: arrays[key] for name in SPLITS if (key := f"images/{name}") in arrays}
+        record = {
+            key.removeprefix(RECORD): a for key, a in arrays.items() if key.startswith(RECORD)
+        }
         return cls(
             network, params, tuple(classes), scaling, loss, views, origin, preparation, record
         )

@@ -143,3 +143,26 @@ def test_an_exported_model_is_really_served(best, shell, tmp_path):
             np.testing.assert_allclose(got, model.probabilities(meant), atol=1e-5)
         assert "scale them to" in ask((images / 100 - 1).tolist()).json()["message"]
         assert ask([str(files[0])]).status_code == 400  # a path is never opened
+
+
+def test_predict_gives_the_top_classes(best, shell):
+    file = "my pictures/test/none/2.png"
+    (row,) = rows(shell("predict", "best", file, "--top", "9"))
+    shares = [float(row[f"probability{rank}"]) for rank in ("", "_2", "_3")]
+    assert shares == pytest.approx(sorted(cj.load("best").probabilities(file)[0])[::-1], abs=1e-6)
+    assert {row["label"], row["label_2"], row["label_3"]} == {"'=across()", *CLASSES[1:]}
+    assert "at least 1" in shell("predict", "best", file, "--top", "0").stderr
+
+
+def test_evaluate_writes_a_row_for_each_file(best, shell, tmp_path):
+    assert shell("evaluate", "best", "--out", tmp_path / "scores.csv").returncode == 0
+    scored = list(csv.DictReader((tmp_path / "scores.csv").read_text().splitlines()))
+    assert {Path(row["path"]) for row in scored} == set(Path("my pictures/test").rglob("*.png"))
+    assert np.mean([int(row["correct"]) for row in scored]) == best.data.metrics["test_accuracy"]
+
+
+@pytest.mark.parametrize("name", ["m.pt", "m.H5", "m.tflite", "m.zip"])
+def test_export_under_another_formats_name_is_an_error(best, shell, tmp_path, name):
+    result = shell("export", "best", "--out", tmp_path / name)
+    assert (result.returncode, (tmp_path / name).exists()) == (1, False)
+    assert "cannot export to" in result.stderr

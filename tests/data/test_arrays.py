@@ -178,3 +178,10 @@ def test_a_gap_in_string_labels_is_no_class():
     labels = np.array(["a", "b", np.nan, "a", None, "b"], object)
     with pytest.raises(CnnjaxError, match="missing values, first at image 2"):
         load_collection(DataConfig(source="arrays"), None, (IMAGES, labels))
+
+
+def test_emnists_files_are_turned_upright():
+    Path("emnist-letters-train-images-idx3-ubyte").write_bytes(idx(IMAGES.swapaxes(1, 2)))
+    Path("emnist-letters-train-labels-idx1-ubyte").write_bytes(idx(LABELS))
+    data = load_collection(DataConfig(source="idx", path="."), None)
+    assert data.images[..., 0].tolist() == IMAGES.tolist()

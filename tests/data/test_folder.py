@@ -7,7 +7,7 @@ from PIL import Image
 
 from cnnjax import CnnjaxError
 from cnnjax.config import DataConfig
-from cnnjax.data import decoding, finding, load_collection
+from cnnjax.data import decoding, finding, load_collection, split
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -157,3 +157,32 @@ def test_other_folders_may_speak_of_a_split():
 def test_classes_may_speak_of_a_split():
     make("train_station/day/1.png", "test_track/1.png", "airport/1.png")
     assert load().classes == ("airport", "test_track", "train_station")
+
+
+@pytest.mark.parametrize(
+    ("name", "doubt"),
+    [
+        ("loose.png", "Leaving out 1 image in data, in no class folder."),
+        ("Cat/1.png", "Taking 'Cat' and 'cat' in data as two classes."),
+        ("test/1.png", "Taking test in data as a class."),
+        ("cat - Copy/1.png", "Taking cat - Copy in data as a class."),
+        ("dog/scan.dcm", "Leaving out 1 file of an unread kind: data/dog/scan.dcm."),
+        ("bird/notes.txt", "Leaving out bird in data, with no images."),
+        (
+            "dog/val/1.png",
+            "The folders inside dog are neither classes nor splits: all of dog/val count as dog.",
+        ),
+    ],
+)
+def test_what_is_suspect_in_a_layout_is_named(name, doubt):
+    make("cat/1.png", "dog/1.png")
+    assert load().doubts == []
+    Path("data", name).parent.mkdir(exist_ok=True)
+    Path("data", name).write_bytes(Path("data/cat/1.png").read_bytes())
+    assert [line.replace(f"{Path.cwd()}/", "") for line in load().doubts] == [doubt]
+
+
+def test_a_path_one_level_too_high_is_explained():
+    make("images/cat/1.png", "images/dog/1.png")
+    with pytest.raises(CnnjaxError, match=r"(?s)not only images.*images/cat, images/dog"):
+        split(load(), DataConfig())

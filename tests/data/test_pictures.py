@@ -1,16 +1,19 @@
 """A file gives the picture that a viewer shows."""
 
 import struct
+import sys
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from cnnjax import CnnjaxError
-from cnnjax.data import as_images
+from cnnjax.data import Preparation, as_images, pictures
 from cnnjax.data.finding import guess_shape
+from tests.data.samples import scene
 
 GREYS = np.array([[0, 60, 130, 255]] * 2, np.uint8)
 
@@ -156,3 +159,67 @@ def test_a_mistyped_exif_tag_does_no_harm():
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
     got = read(Image.fromarray(GREYS), "a.jpg", (4, 2, 1), exif=exif, quality=100)
     assert np.abs(got[..., 0] - GREYS.T).max() <= 2
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}])
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(mode, options):
+    for seed in range(4):
+        want = read(scene(seed).convert(mode), "a.jpg", (20, 30, 3), **options)
+        content = Path("a.jpg").read_bytes()
+        assert (as_images(content[:-2], (20, 30, 3))[0] == want).all()
+        for cut in len(content) // 10, len(content) // 3:
+            with pytest.raises(CnnjaxError, match="truncated"):
+                as_images(content[:-cut], (20, 30, 3))
+
+
+def test_avif():
+    got = read(scene(0), "a.avif", (64, 96, 3), quality=95, subsampling="4:4:4")
+    assert np.abs(got - scene(0)).mean() < 3
+
+
+@pytest.fixture
+def heic():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    pillow_heif.from_pillow(scene(0)).save("a.HEIC", quality=95, chroma=444, exif=exif.tobytes())
+    return "a.HEIC"
+
+
+def test_heic_is_read_upright(heic):
+    assert guess_shape([heic]) == (96, 64, 3)
+    assert np.abs(as_images(".", (96, 64, 3))[0] - np.rot90(scene(0), -1).astype(int)).mean() < 4
+
+
+def test_heic_without_its_extra_names_it(heic, monkeypatch):
+    pictures._heic_format.cache_clear()
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    with pytest.raises(CnnjaxError, match=r"a\.HEIC: .*`heic` extra"):
+        as_images(heic, (4, 4, 3))
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_crop_keeps_the_middle_and_pad_keeps_all(turn):
+    wide = np.repeat(np.uint8([[50, 200, 90]]), 8, 1).repeat(8, 0)
+    image = np.ascontiguousarray(turn(wide))
+    for form in Image.fromarray(image), image[None]:
+        assert (as_images(form, Preparation((8, 8, 1), "crop")) == 200).all()
+        padded = turn(as_images(form, Preparation((24, 24, 1), "pad"))[0, ..., 0])
+        assert padded.tolist() == np.pad(wide, ((8, 8), (0, 0))).tolist()
+
+
+@pytest.mark.parametrize(
+    ("size", "resized", "corner"),
+    [
+        ((500, 375), (313, 235), (44, 6)),
+        ((150, 333), (235, 521), (6, 148)),
+        ((224, 224), (235, 235), (6, 6)),
+    ],
+)
+def test_timms_resize_and_centre_crop(size, resized, corner):
+    scene(0, size).save("a.jpg")
+    with Image.open("a.jpg") as image:
+        want = np.array(image.resize(resized, Image.Resampling.BICUBIC), int)
+    want = want[corner[1] :, corner[0] :][:224, :224]
+    got = as_images("a.jpg", Preparation((224, 224, 3), "crop", None, "bicubic", 0.95))
+    assert np.abs(got[0] - want).max() == 0

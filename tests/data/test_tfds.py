@@ -180,3 +180,27 @@ def test_a_set_that_needs_tensorflow_says_how_to_install_it(builders):
 def test_names_that_cannot_work(name, message):
     with pytest.raises(CnnjaxError, match=message):
         load_collection(DataConfig(source="tfds", name=name), None)
+
+
+def test_a_folder_serves_as_a_mirror_and_is_checked(fashion_folder, own_cache):
+    mirror = Path(shutil.copytree(fashion_folder, "my mirror")).absolute()
+    config = DataConfig(source="fashion_mnist", mirror=mirror.as_uri())
+    assert len(load_collection(config, None).labels) == 70_000
+    (mirror / "t10k-labels-idx1-ubyte.gz").write_bytes(b"changed")
+    shutil.rmtree(own_cache / "data")
+    assert len(load_collection(config, None).labels) == 70_000  # the download is still whole
+    shutil.rmtree(own_cache)
+    with pytest.raises(CnnjaxError, match=r"t10k-labels.* does not have the published checksum"):
+        load_collection(config, None)
+
+
+def test_tfds_asks_no_cloud_and_gives_up_on_a_stalled_download(monkeypatch):
+    import_tfds()
+    from tensorflow_datasets.core.download import downloader
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    monkeypatch.setattr(gcs_utils, "exists", lambda path: pytest.fail(f"it looked for {path}"))
+    assert not gcs_utils.is_dataset_on_gcs("mnist/3.0.1")
+    assert downloader._open_url.keywords == {"timeout": (4, 60)}
+    monkeypatch.delattr(downloader, "_open_url")
+    assert import_tfds.__wrapped__() is import_tfds()

@@ -1,3 +1,4 @@
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,9 @@ import safetensors.numpy
 from PIL import Image
 
 import cnnjax as cj
+from cnnjax.data import Preparation
+from cnnjax.inference.evaluation import evaluate
+from tests.data.samples import dataset
 from tests.helpers import assert_close, bars, train
 
 FIXTURE = Path(__file__).with_name("format1.safetensors")
@@ -22,6 +26,29 @@ def test_a_checkpoint_of_format_1_still_opens():
     assert model.classes == ("across", "down", "none")
     assert " ".join(model.network.names) == "conv1 norm1 act1 pool1 local1 dropout1 fc1"
     assert_close(model.probabilities(bars(3)[0]).round(4), np.array(EXPECTED), 2e-4)
+
+
+def test_a_checkpoint_of_format_2_opens_with_its_preparation_and_images():
+    model, (images, labels) = cj.load(FIXTURE.with_stem("format2")), bars(30)
+    deep = 2000 + 4 * images.astype("u2")
+    want = [[0.4912, 0.1331, 0.3757], [0.1264, 0.3703, 0.5033], [0.4639, 0.2477, 0.2884]]
+    assert model.preparation == Preparation((8, 6, 1), "crop", (2000, 2956))
+    assert_close(model.probabilities(deep[:3]), np.array(want), 2e-4)
+    assert cj.evaluate(model, (deep, labels)).index.tolist() == [0, 8, 10, 16, 17, 24]
+
+
+def test_format_1_keeps_its_own_check_after_it_is_saved_again(trained, caplog):
+    """The hash and the indices are those that 0.3.0 gives for this data."""
+    how = {"val_fraction": 0.1, "test_fraction": 0.1, "split": "stratified", "split_seed": 3}
+    origin = {"content": "cb36cb705dddc8395dad44d1", "split": how, "place": None}
+    dataclasses.replace(trained.model, origin=origin, record={}).save("old.safetensors")
+    model = cj.load("old.safetensors")
+    assert cj.evaluate(model, bars(60)).index.tolist() == [1, 5, 15, 26, 46, 54]
+    assert cj.evaluate(model, bars(60), "val").index.tolist() == [2, 27, 31, 36, 37, 53]
+    assert len(cj.evaluate(model, bars(59)).index) == 59
+    assert "format 1 cannot tell" in caplog.text
+    with pytest.raises(cj.CnnjaxError, match="the data has changed"):
+        evaluate(model, lambda how: dataset(bars(59)).collection, own_data=True)
 
 
 def test_saving_and_loading_changes_nothing(trained):
