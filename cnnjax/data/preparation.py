@@ -1,7 +1,7 @@
 """How a picture becomes a network's uint8 input. A checkpoint keeps it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cnnjax.data.depth import Scale
@@ -21,8 +21,9 @@ class Preparation:
 
     @classmethod
     def from_description(cls, fields: dict[str, Any]) -> "Preparation":
-        scale = fields.get("scale")
-        return cls(**fields | {"shape": tuple(fields["shape"]), "scale": scale and tuple(scale)})
+        found = cls(**fields)  # JSON has turned its tuples into lists
+        scale = (found.scale[0], found.scale[1]) if found.scale else None
+        return replace(found, shape=tuple(found.shape), scale=scale)
 
 
 @dataclass(frozen=True)
