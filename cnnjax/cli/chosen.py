@@ -14,7 +14,7 @@ from cnnjax.files import CONF
 
 def _fields(tree: dict[str, Any]) -> dict[str, Any]:
     """Each key's whole value, under its dotted name."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in tree.items():
         is_section = isinstance(value, dict) and isinstance(DEFAULTS.get(name), dict)
         fields |= {f"{name}.{k}": v for k, v in value.items()} if is_section else {name: value}

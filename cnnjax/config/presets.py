@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +16,15 @@ from cnnjax.files import CONF
 
 
 class Loader(yaml.SafeLoader):
-    """Reads 1e-5 as a number, as Hydra does."""
+    """Reads 1e-5 as a number and refuses a key that is given twice, as Hydra does."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{name}' is given twice", key.start_mark)
+            seen.add(name)
+        return node
 
 
 Loader.add_implicit_resolver(
@@ -34,12 +43,19 @@ def is_yaml(name: str) -> bool:
 
 def read_file(group: str, path: Path) -> dict[str, Any]:
     try:
-        tree = yaml.load(path.expanduser().read_bytes(), Loader)
+        content = path.expanduser().read_bytes()
+        # A byte of an older encoding can only be in a comment or a name.
+        text = content.decode(json.detect_encoding(content), "replace").replace("\xa0", " ")
+        tree = yaml.load(text, Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fault = "indent with spaces, not tabs" if "\\t" in str(error.problem) else error.problem
+        raise CnnjaxError(f"cannot read the {group} file {path}, line {line}: {fault}") from None
     except (OSError, yaml.YAMLError) as error:
         raise CnnjaxError(f"cannot read the {group} file {path}: {error}") from None
     if not isinstance(tree, dict) or isinstance(tree.get("layers"), list):
         raise CnnjaxError(f"{path} must hold keys of '{group}'; a list of layers goes in 'stack'")
-    return {"name": path.stem} | tree if group == "model" else tree
+    return tree | {"name": tree.get("name") or path.stem} if group == "model" else tree
 
 
 @functools.cache

@@ -16,16 +16,18 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.execution import runtime
 from cnnjax.files import digest, fresh_file
 from cnnjax.sweep import hosts
-from cnnjax.sweep.journal import INTERRUPTED_SECONDS, Journal, TrackedJournal
+from cnnjax.sweep.journal import Journal
 from cnnjax.sweep.progress import announce, checking, training_bar
 from cnnjax.sweep.requests import Request, with_defaults
 from cnnjax.sweep.schedulers import Grid, Halving, Round, Scheduler
+from cnnjax.sweep.tracked import INTERRUPTED_SECONDS, TrackedJournal
 from cnnjax.sweep.trials import WHOLE_SWEEP, Checker, Trial, code_hash
 from cnnjax.sweep.worker import Worker
 from cnnjax.sweep.workspace import Halt, token
 from cnnjax.tracking import latest
+from cnnjax.tracking.entries import SweepPlan
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import Conclusion, Outcome, Result, SweepPlan, name_of, short_keys
+from cnnjax.tracking.records import Conclusion, Outcome, Result, name_of, short_keys
 
 log = logging.getLogger(__name__)
 

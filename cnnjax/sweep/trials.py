@@ -35,8 +35,8 @@ WHOLE_SWEEP = {"tracking", "halving", "compare", "hosts", "fresh"}
 SPLIT_FIELDS = {"val_fraction", "split_seed", "folds", "refit", "limit", "standardize"}
 """Data that differs only in these is read once."""
 NOT_COMPUTING = {
-    *("__init__", "__main__", "api", "cli", "compare", "config", "errors", "files", "gradcheck"),
-    *("limits", "processes", "report", "statistics", "summary", "sweep", "tracking"),
+    *("__init__", "__main__", "api", "cli", "comparison", "config", "errors", "files", "limits"),
+    *("gradcheck", "processes", "report", "statistics", "summary", "sweep", "tracking"),
 }
 """Parts of cnnjax that cannot change a trial's weights. A new part counts until it is listed."""
 COMPUTING_PACKAGES = ("jax", "jaxlib", "optax")

@@ -15,8 +15,9 @@ import yaml
 
 from cnnjax.errors import CnnjaxError, unknown
 from cnnjax.tracking import latest, records
+from cnnjax.tracking.entries import Entry
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import Entry, Outcome, Result, SweepRun
+from cnnjax.tracking.records import Outcome, Result, SweepRun
 
 choices = logging.getLogger("cnnjax.chosen_run")
 """Says which run a reference led to."""

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking import records
 from cnnjax.tracking.catalog import Catalog
+from cnnjax.tracking.entries import Entry, folder_of
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import Entry, folder_of
 
 T = TypeVar("T")
 BUSY_SECONDS = 20
@@ -37,7 +37,8 @@ def follow_move(location: Location) -> None:
     with contextlib.suppress(sqlite3.Error, OSError), _connect(location) as store, store:
         query = "SELECT experiment_id FROM experiment_tags WHERE key = ?"
         tagged = {row[0] for row in store.execute(query, [records.EXPERIMENT_KIND])}
-        query = "SELECT experiment_id, artifact_location FROM experiments"
+        query = "SELECT experiment_id, artifact_location FROM experiments ORDER BY 1 DESC"
+        homes = set()
         for experiment, address in store.execute(query).fetchall():
             old = folder_of(address or "")
             # cnnjax's experiments share mlruns/, and MLflow gives any other a folder in it.
@@ -48,9 +49,10 @@ def follow_move(location: Location) -> None:
             runs = store.execute(f"{RUNS} WHERE experiment_id = ?", [experiment]).fetchall()
             runs = [run[0] for run in runs if folder_of(run[-1]) == old / run[0] / "artifacts"]
             # The user may have chosen a place elsewhere, for an experiment of their own.
-            came_along = any((new / run).is_dir() for run in runs)
-            if came_along or (not runs if numbered else experiment in tagged):
-                _repoint(store, experiment, runs, old, new, old.parents[1 if numbered else 0])
+            home, came_along = old.parents[bool(numbered)], any((new / r).is_dir() for r in runs)
+            if came_along or (home in homes if numbered else experiment in tagged):
+                homes.add(home)
+                _repoint(store, experiment, runs, old, new, home)
 
 
 def _repoint(

@@ -14,8 +14,8 @@ from cnnjax.processes import quick_imports
 from cnnjax.tracking import configure_mlflow
 from cnnjax.tracking.catalog import Catalog
 from cnnjax.tracking.database import follow_move, is_intact, local_file, present
+from cnnjax.tracking.entries import Entry
 from cnnjax.tracking.location import Location, redact
-from cnnjax.tracking.records import Entry
 
 configure_mlflow()
 

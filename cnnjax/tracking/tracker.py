@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 FIRST_CONTACT_SECONDS = 10
 """A store that has never answered is more likely mistyped than down."""
-REQUEST_SECONDS = (2, 30)
+REQUEST_SECONDS = (2, 120)
 """The least and the most time that a silent server is given for one request."""
 TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 
@@ -91,7 +91,7 @@ class Tracker:
                 fault = store_error(self.location, error)
                 spent = waited + time.monotonic() - started
                 # One more try gets past a run that was deleted, or an experiment just created.
-                if (self.waiters and spent > limit) or (attempts and not is_transient(error)):
+                if (self.waiters and spent > limit) if is_transient(error) else attempts:
                     raise fault from None
             attempts += 1
             if attempts == 2:

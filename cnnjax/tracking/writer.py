@@ -13,17 +13,9 @@ from filelock import FileLock
 
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking import records
+from cnnjax.tracking.entries import Entry, SweepPlan, Update
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import (
-    PARENT,
-    STATUS,
-    Conclusion,
-    Entry,
-    Outcome,
-    Result,
-    SweepPlan,
-    Update,
-)
+from cnnjax.tracking.records import PARENT, STATUS, Conclusion, Outcome, Result
 from cnnjax.tracking.store import STORE_ERRORS, Store
 
 # isort: split

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from cnnjax import cli
+from cnnjax.cli import launch
 from cnnjax.cli.table import trial_table
 from cnnjax.tracking.records import Outcome, Result
 from tests.helpers import TINY_OVERRIDES, Runs, bars, cnnjax, save_bars
@@ -159,3 +160,9 @@ def test_a_closed_pipe_ends_a_command_where_there_is_no_sigpipe(monkeypatch, she
     monkeypatch.setattr(os, "_exit", sys.exit)
     with pytest.raises(SystemExit, match="141"):
         shell("summary")
+
+
+def test_a_job_returns_its_own_metric():
+    history = [{"val_accuracy": 0.9, "val_balanced_accuracy": score} for score in (0.6, 0.5)]
+    result = Result("a", {}, Outcome.FINISHED, history=history, metric="balanced_accuracy")
+    assert launch._objective(result, ()) == 0.6

@@ -133,3 +133,39 @@ def test_the_key_covers_the_code_that_computes_and_no_other(monkeypatch):
         upgraded = lambda name, new=package: "99" if name == new else version(name)  # noqa: E731
         monkeypatch.setattr(trials.importlib.metadata, "version", upgraded)
         assert hashed() != before
+
+
+MODEL = """# naïve
+stack:
+  - {type: conv, filters: 8}
+  - type: activation
+    kind: relu
+  - {type: dense}
+"""
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        *(MODEL.encode(code) for code in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        MODEL.replace("\n", "\r\n").encode(),
+        MODEL.replace(": ", ":\xa0").encode(),
+        f"---\nname:\n{MODEL}...".encode(),
+        MODEL.replace("conv", "CONV").replace("relu", "ReLU").replace("8", '"8"').encode(),
+    ],
+    ids=range(8),
+)
+def test_a_model_file_reads_the_same_however_it_was_saved(saved):
+    Path("clean.yaml").write_bytes(MODEL.encode())
+    Path("saved.YML").write_bytes(saved)
+    assert cj.design("saved.YML") == cj.design("clean.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("stack:\n\t- type: dense", "line 2: indent with"), ("window: 3\nwindow: 5", "given twice")],
+)
+def test_an_ambiguous_model_file_gets_its_cause(text, cause):
+    Path("own.yaml").write_text(text)
+    with pytest.raises(cj.CnnjaxError, match=cause):
+        cj.design("own.yaml")
