@@ -101,8 +101,8 @@ class Result:
         lead = metrics[f"best_val_{self.metric}"] - floor
         if lead > 1.645 * math.sqrt(floor * (1 - floor) / metrics["val_images"]):  # one-sided 95%
             return ""
-        better = "not measurably better" if lead > 1e-9 else "no better"
-        return f"is {better} than always giving the commonest answer ({floor:.1%})"
+        standing = "within noise of" if lead > 1e-9 else "no better than"
+        return f"is {standing} always giving the commonest answer ({floor:.1%})"
 
     @property
     def val_accuracy(self) -> float | None:

@@ -110,13 +110,13 @@ def test_a_model_that_always_gives_the_commonest_answer_is_called_that(shell):
 
 
 @pytest.mark.parametrize(
-    ("accuracy", "words"), [(0.45, "no better"), (0.55, "not measurably better"), (0.6, "")]
+    ("accuracy", "words"), [(0.45, "no better than"), (0.55, "within noise of"), (0.6, "")]
 )
 def test_a_result_at_chance_is_called_that(accuracy, words):
     metrics = {"val_classes": 2, "val_classes_predicted": 2, "val_images": 100}
     metrics |= {"val_majority_share": 0.5, "best_val_accuracy": accuracy}
     caveat = Result("a", {}, Outcome.FINISHED, metrics=metrics).caveat
-    assert caveat == (words and f"is {words} than always giving the commonest answer (50.0%)")
+    assert caveat == (words and f"is {words} always giving the commonest answer (50.0%)")
 
 
 def test_test_images_that_were_trained_on_are_named_and_scored_apart(shell):

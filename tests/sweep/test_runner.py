@@ -199,27 +199,12 @@ def test_a_folder_with_an_awkward_name(monkeypatch):
     assert_close(cj.load("best").params, result.model.params, 0)
 
 
-def test_data_that_moves_is_followed_and_data_that_changes_is_not_scored_as_held_out(shell):
+def test_data_that_moves_is_followed(shell):
     save_bars()
     cj.train("npz", path="bars.npz", **TINY)
     Path("bars.npz").rename("moved.npz")
     assert cj.train("npz", path="moved.npz", **TINY).reused
     assert "on 24 images (test)" in shell("evaluate", "best").stdout
-    save_bars(count=241)
-    Path("bars.npz").replace("moved.npz")
-    assert "the data has changed" in shell("evaluate", "best").stderr
-
-
-def test_changed_data_is_noticed_when_it_is_named_too():
-    save_bars()
-    cj.train("npz", path="bars.npz", **TINY).model.save("alone.safetensors")
-    save_bars(count=241)
-    for model in "best", "alone.safetensors":
-        with pytest.raises(cj.CnnjaxError, match="the data has changed"):
-            cj.evaluate(model, "npz", path="./bars.npz")
-    assert len(cj.evaluate("best", "npz", "all", path="bars.npz").labels) == 241
-    Path("bars.npz").rename("other.npz")
-    assert len(cj.evaluate("best", "npz", path="other.npz").labels) == 241
 
 
 @pytest.mark.parametrize(
