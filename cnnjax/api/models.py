@@ -89,7 +89,7 @@ def export(
     uri: str | None = None,
     experiment: str | None = None,
 ) -> Model:
-    """Write a folder for `mlflow models serve` or, to a name ending .safetensors, a checkpoint."""
+    """Write a folder for `mlflow models serve`, a .onnx file, or a .safetensors checkpoint."""
     from cnnjax.tracking.export import export_model
 
     loaded = load(model, uri=uri, experiment=experiment)

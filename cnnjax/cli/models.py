@@ -71,7 +71,7 @@ def evaluate(arguments: list[str]) -> None:
 def export(arguments: list[str]) -> None:
     parser = parser_for("export", STORE_HELP)
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
-    what = "a folder (default: model), or FILE.safetensors for the checkpoint alone"
+    what = "a folder (default: model), FILE.onnx, or FILE.safetensors for the checkpoint alone"
     parser.add_argument("--out", type=Path, default=Path("model"), help=what)
     options, store = parse_with_store(parser, arguments)
     models.export(options.run, options.out, **store)

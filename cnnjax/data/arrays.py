@@ -109,10 +109,7 @@ def pixels(stored: Stored, preparation: Preparation) -> Iterator[tuple[np.ndarra
     """Blocks of images: as they are stored, in 8 bits, and prepared."""
     shape = preparation.shape
     own, channels_first = _image_shape(stored, shape)
-    scale, as_is = (
-        _scale_of(stored, preparation.scale),
-        own == shape and preparation.crop_share == 1,
-    )
+    scale, as_is = _scale_of(stored, preparation.scale), own == shape
     if not as_is and own[2] > 4:
         raise CnnjaxError(f"cannot turn {dimensions(own)} images into {dimensions(shape)}")
     step = max(1, VALUES_AT_ONCE // max(math.prod(own), math.prod(shape)))

@@ -17,7 +17,8 @@ class Preparation:
     """For whatever is deeper than 8 bits. Without one, the usual range of its type applies."""
     resample: str = "bilinear"
     crop_share: float = 1.0
-    """With `crop`, how much of the shorter side is kept: timm's `crop_pct`."""
+    """With `crop`, how much of the shorter side is kept: timm's `crop_pct`. An array that
+    already has the shape counts as prepared."""
 
     @classmethod
     def from_description(cls, fields: dict[str, Any]) -> "Preparation":

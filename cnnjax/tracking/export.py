@@ -20,18 +20,25 @@ REQUIREMENTS = (
     *("safetensors", "pydantic", "pyyaml", "filelock", "platformdirs", "joblib", "psutil", "tqdm"),
 )
 OTHER_FORMATS = re.compile(
-    r"\.(onnx|ort|pth?|pt2|bin|ckpt|pkl|pickle|joblib|h5|hdf5|keras|pb|tflite|mlmodel|mlpackage"
+    r"\.(ort|pth?|pt2|bin|ckpt|pkl|pickle|joblib|h5|hdf5|keras|pb|tflite|mlmodel|mlpackage"
     r"|gguf|engine|msgpack|np[yz]|json|ya?ml|csv|txt|zip|tar|t?gz)",
     re.IGNORECASE,
 )
 
 
 def export_model(model: Model, out: Path) -> None:
-    """To a folder or, if `out` is named like one, to a checkpoint file."""
+    """To a folder or, if `out` is named like one, to an ONNX or checkpoint file."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise CnnjaxError(f"{out} already exists; choose another name, or remove it")
+    if out.suffix.lower() == ".onnx":
+        from cnnjax.inference.onnx_export import save_onnx
+
+        save_onnx(model, out)
+        return
     if OTHER_FORMATS.fullmatch(out.suffix):
-        raise CnnjaxError(f"cannot export to {out.suffix}: name a folder, or a .safetensors file")
+        raise CnnjaxError(
+            f"cannot export to {out.suffix}: name a folder, or a .safetensors or .onnx file"
+        )
     if out.suffix.lower() == ".safetensors":
         model.save(out)
         return

@@ -221,5 +221,7 @@ def test_timms_resize_and_centre_crop(size, resized, corner):
     with Image.open("a.jpg") as image:
         want = np.array(image.resize(resized, Image.Resampling.BICUBIC), int)
     want = want[corner[1] :, corner[0] :][:224, :224]
-    got = as_images("a.jpg", Preparation((224, 224, 3), "crop", None, "bicubic", 0.95))
+    timms = Preparation((224, 224, 3), "crop", None, "bicubic", 0.95)
+    got = as_images("a.jpg", timms)
     assert np.abs(got[0] - want).max() == 0
+    assert (as_images(got, timms) == got).all()
