@@ -13,8 +13,8 @@ from tabulate import tabulate
 
 import cnnjax as cj
 from cnnjax.config import DataConfig
-from cnnjax.report.findings import Findings
-from cnnjax.report.statistics import Estimate
+from cnnjax.statistics.estimate import Estimate
+from cnnjax.statistics.findings import Findings
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import Result, ranked
 from cnnjax.tracking.store import Store, reading
@@ -166,9 +166,9 @@ def study(store: Store, experiment: str, apart: str | None) -> str:
             )
         else:
             source = store.config(str(trials[0].run_id))["data"]["source"]
-            rows = [(row[1].rpartition("/")[2], *row[2:]) for row in findings.rows]
-            headers = ["Variant", "Seeds", "Validation", "Test", "Parameters", "Multiply-adds"]
-            parts += [f"On `{source}`:", markdown(rows, headers)]
+            headers, rows = findings.table
+            rows = [(row[1].rpartition("/")[2], *row[2:]) for row in rows]
+            parts += [f"On `{source}`:", markdown(rows, list(headers[1:]))]
     return "\n\n".join(parts)
 
 

@@ -15,6 +15,7 @@ from cnnjax.tracking.location import Location, redact
 
 COMMANDS = {
     "train": ("train", "[-m] [overrides]", "train one network, or with -m a sweep; a Hydra app"),
+    "compare": ("compare", "[--json] [overrides]", "which design is better, and how sure that is"),
     "summary": ("design", "[--json] [overrides]", "shapes, parameters, cost, receptive fields"),
     "gradcheck": ("design", "[overrides]", "hold the delta rules to jax.grad, layer by layer"),
     "report": ("results", "[SWEEP] [--out FILE]", "a sweep as a table and one HTML page"),

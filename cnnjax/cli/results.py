@@ -14,7 +14,8 @@ def report(arguments: list[str]) -> None:
     parser = parser_for("report", STORE_HELP)
     add = parser.add_argument
     add("words", nargs="*", metavar="SWEEP", help=f"{SWEEP_HELP}, then any overrides of data")
-    add("--out", type=Path, help="default: report.html, with a CSV beside it")
+    add("--out", type=Path, help="a page with a CSV beside it (report.html), .pdf, .md or .tex")
+    add("--paper", type=Path, metavar="FOLDER", help="for each figure and table as a file")
     add("--run", help="picture only this run: an id, a checkpoint file, or `best`")
     add("--image", help="the image to follow: a file, or a validation image's number")
     add("--filter", help="whose favourite patches to show, such as conv2 or conv2:7")
@@ -29,7 +30,11 @@ def report(arguments: list[str]) -> None:
     sweep = sweeps[0] if sweeps else None
     image = int(options.image) if (options.image or "").isdecimal() else options.image
     focus = {"run": options.run, "image": image, "filter": options.filter}
-    print(write_report(options.out, sweep, **focus, **store, **data_arguments(overrides)))
+    print(
+        write_report(
+            options.out, sweep, paper=options.paper, **focus, **store, **data_arguments(overrides)
+        )
+    )
 
 
 def ui(arguments: list[str]) -> None:
@@ -45,12 +50,13 @@ def ui(arguments: list[str]) -> None:
     location = Location.of(store["uri"])
     with reading(location) as opened:
         sweep = opened.sweep(options.sweep, store["experiment"])
+        has_view = dashboard.save_view(opened, sweep)
     if location.is_server:
-        print(dashboard.sweep_link(str(location), sweep))
+        print(dashboard.sweep_link(str(location), sweep, has_view))
         return
     port = dashboard.free_port(options.port)
     print(f"Starting MLflow on {location} …", flush=True)
     with dashboard.serving(location, port) as server:
-        print(dashboard.sweep_link(f"http://{dashboard.HOST}:{port}", sweep))
+        print(dashboard.sweep_link(f"http://{dashboard.HOST}:{port}", sweep, has_view))
         print("Open that link. Ctrl-C stops the server.", flush=True)
         raise CnnjaxError(f"MLflow's server stopped with status {server.wait()}")

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from cnnjax.report.outputs import SIGNATURE
+
 STYLE: Any = {
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.fonttype": "none",  # the browser draws the text, so any script shows
     "text.parse_math": False,  # a name with dollar signs stays text
     "font.size": 9,
@@ -25,6 +29,8 @@ STYLE: Any = {
     "image.composite_image": False,
 }
 MOST_TICKS = 20
+LEAST_SCALE = 0.8
+"""Below this, a picture's text is too small to read."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +39,18 @@ class Picture:
     title: str
     caption: str
     svg: bytes
+    figure: Figure
 
     @classmethod
     def of(cls, figure: Figure, name: str, title: str, caption: str) -> "Picture":
-        file = io.BytesIO()
-        figure.savefig(
-            file, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None}
-        )
-        return cls(name, title, caption, file.getvalue())
+        file, metadata = io.BytesIO(), {"Date": None, "Creator": SIGNATURE}
+        figure.savefig(file, format="svg", bbox_inches="tight", metadata=metadata)
+        return cls(name, title, caption, file.getvalue(), figure)
+
+    @property
+    def least_width(self) -> int:
+        """In points. A narrower screen scrolls the picture."""
+        return round(LEAST_SCALE * float(re.findall(rb'width="([\d.]+)pt"', self.svg[:1000])[0]))
 
     @property
     def source(self) -> str:
@@ -60,6 +70,11 @@ def canvas(width: float, height: float, bare: bool = False) -> tuple[Figure, Axe
     if bare:
         axes.set_axis_off()
     return figure, axes
+
+
+def evenly(length: int, most: int) -> list[int]:
+    """At most so many positions in a sequence, from its first to its last."""
+    return np.linspace(0, length - 1, min(length, most)).round().astype(int).tolist()
 
 
 def clipped(text: str, length: int = 24) -> str:

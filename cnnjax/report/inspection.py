@@ -11,7 +11,7 @@ from cnnjax.execution.runtime import compiler_options
 from cnnjax.inference.model import Model
 from cnnjax.layers import Mode
 from cnnjax.losses import LOSSES
-from cnnjax.network import Network, apply, trace
+from cnnjax.passes import trace
 from cnnjax.summary import LayerSummary, summarize
 
 SEARCH_MULTIPLY_ADDS, MOST_SEARCHED = 1e10, 1024
@@ -54,14 +54,13 @@ def exciting_patches(
     model: Model, images: np.ndarray, name: str, filters: list[int], count: int
 ) -> np.ndarray:
     """(filters, count, H, W, C): where each filter fires most, at most once in an image."""
-    net = model.network
-    depth = net.names.index(name) + 1
-    front = Network(net.input_shape, net.layers[:depth], net.names[:depth])
-    layer = summarize(front).layers[-1]
+    depth = model.network.names.index(name)
+    layer = summarize(model.network).layers[depth]
 
     @functools.partial(jax.jit, compiler_options=compiler_options(brief=True))
     def peaks(params: dict, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        maps = apply(front, params, x)[..., np.array(filters)].reshape(len(x), -1, len(filters))
+        maps = trace(params, x, Mode(), model.network.steps("lax")[: depth + 1]).output
+        maps = maps[..., np.array(filters)].reshape(len(x), -1, len(filters))
         return maps.max(1), maps.argmax(1)
 
     block = min(len(images), 64)

@@ -7,18 +7,26 @@ from pathlib import Path
 
 from cnnjax.errors import CnnjaxError
 
+SIGNATURE = "cnnjax report"
 MARKS = {
-    ".html": re.compile(rb"<title>[^<]* \xc2\xb7 cnnjax</title>"),
-    ".csv": re.compile(rb"\A(\xef\xbb\xbf)?name,.*,images_per_second,.*reason,run_id\r?\n"),
+    ".html": "<title>[^<]* · cnnjax</title>",
+    ".csv": "\\A(\ufeff)?name,.*,images_per_second,.*reason,run_id\r?\n",
+    ".md": f"\\A<!-- {SIGNATURE} -->",
+    ".tex": f"\\A% {SIGNATURE}",
+    ".svg": f"<dc:title>{SIGNATURE}</dc:title>",
+    ".pdf": f"/Creator \\({SIGNATURE}\\)",
 }
-"""How the start of each kind of file shows that cnnjax wrote it."""
-MARK_BYTES = 1 << 14
+"""How each kind of file shows that cnnjax wrote it."""
+LARGEST = 1 << 26
 
 
 def format_of(out: Path, formats: Collection[str]) -> str:
     suffix = ".html" if out.suffix.lower() == ".htm" else out.suffix.lower()
     if suffix not in formats:
-        raise CnnjaxError(f"cannot write {out}: this report's name ends in {', '.join(formats)}")
+        raise CnnjaxError(
+            f"cannot write {out}: this report's name ends in {', '.join(formats)}; "
+            "--paper FOLDER writes each figure as SVG and PDF"
+        )
     return suffix
 
 
@@ -31,5 +39,5 @@ def unclaimed(path: Path) -> Path:
 def _is_replaceable(path: Path) -> bool:
     if not path.is_file():
         return not path.exists()
-    with path.open("rb") as file:
-        return MARKS[path.suffix].search(file.read(MARK_BYTES)) is not None
+    mark = MARKS[path.suffix].encode()
+    return path.stat().st_size < LARGEST and re.search(mark, path.read_bytes()) is not None

@@ -8,58 +8,22 @@ from matplotlib.colors import PowerNorm
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from cnnjax.geometry import Shape, dimensions
+from cnnjax.geometry import dimensions
 from cnnjax.inference.evaluation import Evaluation
 from cnnjax.inference.model import Model
-from cnnjax.report.drawing import Picture, canvas, clipped, label_ticks, mosaic, show
+from cnnjax.report.drawing import Picture, canvas, clipped, evenly, label_ticks, mosaic, show
 from cnnjax.report.inspection import Signals, field_box
 from cnnjax.summary import Summary
 
-PER_ROW, MOST_FILTERS, MAPS, MISTAKES = 9, 128, 6, 18
-COLOURS = {"conv": "#7aa6d6", "local": "#9b8fd0", "pool": "#8fc79a", "dense": "#e8a87c"}
-
-
-def architecture(summary: Summary) -> Picture:
-    stages: list[tuple[str, str, Shape, list[str]]] = [("input", "", summary.input_shape, [])]
-    for layer in summary.layers:
-        if layer.output_shape == stages[-1][2] and not layer.multiply_adds:
-            stages[-1][3].append(layer.type.split()[-1])  # it keeps the shape, so it needs no box
-        else:
-            window = [dimensions(layer.local_field or ())] if layer.output_shape[1:] else []
-            stages.append(
-                (layer.name, layer.type, layer.output_shape, layer.type.split()[1:] + window)
-            )
-    columns, rows = min(len(stages), PER_ROW), math.ceil(len(stages) / PER_ROW)
-    figure, axes = canvas(1.15 * columns, 1.15 * 1.6 * rows, bare=True)
-    largest = max(summary.input_shape[:2])
-    for position, (name, kind, shape, notes) in enumerate(stages):
-        x, y = position % PER_ROW + 0.5, position // PER_ROW * 1.6 + 0.45
-        if len(shape) == 3:
-            height, width = 0.55 * np.sqrt(np.minimum(np.array(shape[:2]) / largest, 1))
-            sheets = min(shape[2], 1 + round(math.log2(shape[2])), 8)
-        else:
-            height, width, sheets = min(0.8, 0.08 * math.log2(shape[0] + 1)), 0.08, 1
-        for sheet in np.arange(sheets) - (sheets - 1) / 2:
-            corner = (x - width / 2 + 0.03 * sheet, y - height / 2 + 0.03 * sheet)
-            colour = COLOURS.get(kind.partition(" ")[0], "0.85")
-            axes.add_patch(
-                Rectangle(corner, width, height, facecolor=colour, edgecolor="0.25", linewidth=0.6)
-            )
-        text = "\n".join([clipped(name, 14), dimensions(shape), clipped(" ".join(notes), 16)])
-        axes.text(x, y + 0.5, text, ha="center", va="top", fontsize=8)
-        if position:
-            axes.text(x - 0.5, y, "→", ha="center", va="center")
-    axes.set(xlim=(0, columns), ylim=(1.6 * rows, 0))
-    caption = (
-        f"{summary.parameters:,} parameters, {summary.multiply_adds:,} multiply-adds an image."
-    )
-    return Picture.of(figure, "architecture", "Architecture", caption)
+PER_ROW, MOST_FILTERS, MAPS, MISTAKES = 5, 128, 6, 15
+MOST_FIELDS, MOST_MAPS = 8, 18
 
 
 def receptive_fields(summary: Summary, image: np.ndarray) -> Picture:
     known = [layer for layer in summary.layers if layer.receptive_field]
     layers = [layer for layer in known if layer.output_shape[1:] and layer.local_field != (1, 1)]
-    figure, axes = canvas(3, 3, bare=True)
+    layers = [layers[at] for at in evenly(len(layers), MOST_FIELDS)]
+    figure, axes = canvas(2.8, 2.8, bare=True)
     show(axes, image, size=max(image.shape[:2]))
     for rank, layer in enumerate(layers):
         (top, left), size = field_box(layer, layer.output_shape[0] // 2, layer.output_shape[1] // 2)
@@ -71,13 +35,15 @@ def receptive_fields(summary: Summary, image: np.ndarray) -> Picture:
             )
         )
     axes.autoscale()
+    caption = "What each layer's central unit sees."
     if layers:
-        axes.legend(
-            loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False, ncols=1 + len(layers) // 16
+        axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False)
+        whole = np.all(np.array(layers[-1].receptive_field) >= image.shape[:2])
+        reach = (
+            "the whole image" if whole else "only a part; larger shapes are left to later layers"
         )
-    return Picture.of(
-        figure, "receptive_fields", "Receptive fields", "What each layer's central unit sees."
-    )
+        caption += f" A unit of {layers[-1].name} sees {reach}."
+    return Picture.of(figure, "receptive_fields", "Receptive fields", caption)
 
 
 def first_filters(model: Model) -> Picture | None:
@@ -85,7 +51,7 @@ def first_filters(model: Model) -> Picture | None:
     name = next((name for name in net.names if "w" in model.params.get(name, {})), None)
     if name is None:
         return None
-    w, shape = model.params[name]["w"], net.shapes[net.names.index(name)]
+    w, shape = model.params[name]["w"], net.nodes[net.names.index(name)].shape
     if w.ndim == 6:  # locally connected: those of the central position
         w = w[len(w) // 2, w.shape[1] // 2]
     if w.ndim == 2 and len(shape) == 3:
@@ -106,7 +72,11 @@ def first_filters(model: Model) -> Picture | None:
     figure.colorbar(
         scale, ax=axes, label="weight, in each colour channel" if w.shape[2] == 3 else "weight"
     )
-    return Picture.of(figure, "filters", f"Filters of {name}", f"{len(filters)} of {w.shape[3]}.")
+    caption = (
+        f"{len(filters)} of {w.shape[3]}. Edges and spots are filters that have learned; "
+        "speckle is one that is still near its random start."
+    )
+    return Picture.of(figure, "filters", f"Filters of {name}", caption)
 
 
 def _tiles(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
@@ -117,11 +87,12 @@ def _tiles(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
 
 
 def signal_maps(names: list[str], signals: Signals, label: str) -> Picture:
-    figure, axes = canvas(10, 0.72 * (len(names) + 0.4), bare=True)
+    shown = evenly(len(names), MOST_MAPS)
+    figure, axes = canvas(8, 0.58 * (len(shown) + 0.4), bare=True)
     channels = np.zeros(0, int)
-    rows = zip(names, signals.activations, signals.deltas, strict=True)
-    for row, (name, values, delta) in enumerate(rows):
-        same_channels = row and values.shape[-1] == signals.activations[row - 1].shape[-1]
+    for row, at in enumerate(shown):
+        name, values, delta = names[at], signals.activations[at], signals.deltas[at]
+        same_channels = row and values.shape[-1] == signals.activations[shown[row - 1]].shape[-1]
         if values.ndim == 3 and not same_channels:
             channels = np.sort(np.argsort(-values.std((0, 1)))[:MAPS])
         axes.text(
@@ -137,24 +108,27 @@ def signal_maps(names: list[str], signals: Signals, label: str) -> Picture:
             axes.imshow(tiles, "RdBu_r", vmin=-limit, vmax=limit, extent=extent, aspect="auto")
     axes.text(MAPS / 2, -0.15, "activations ↓", ha="center")
     axes.text(1.5 * MAPS + 0.3, -0.15, "δ ↑", ha="center")
-    axes.set(xlim=(-1.2, 2 * MAPS + 0.3), ylim=(len(names), -0.4))
+    axes.set(xlim=(-1.2, 2 * MAPS + 0.3), ylim=(len(shown), -0.4))
     caption = (
         f"Up to {MAPS} channels of each layer's output, and the δ that the hand-written rules send "
         f"back from the loss for the class “{label}”. Red is positive; each row has its own scale."
+        " Where δ is blank, this image teaches the layer nothing."
     )
     return Picture.of(figure, "maps", "Activation and δ maps", caption)
 
 
 def patch_grid(patches: np.ndarray, layer: str, filters: list[int], searched: int) -> Picture:
     rows, columns = patches.shape[:2]
-    figure, axes = canvas(0.45 * (columns + 1.5), 0.45 * rows, bare=True)
+    figure, axes = canvas(0.4 * (columns + 1.5), 0.4 * rows, bare=True)
     tiles = np.nan_to_num(mosaic(patches.reshape(-1, *patches.shape[2:]), columns), nan=255)
     pixels = tiles.astype(np.uint8) if tiles.shape[2] == 3 else tiles.mean(2)
     axes.imshow(pixels, "gray", vmin=0, vmax=255, extent=(0, columns, rows, 0))
     for row, number in enumerate(filters):
         axes.text(-0.15, row + 0.5, f"filter {number}", ha="right", va="center")
     axes.set(xlim=(-1.5, columns))
-    caption = f"The strongest first, from {searched:,} validation images."
+    caption = (
+        f"What a row has in common is what its filter detects. From {searched:,} held-out images."
+    )
     return Picture.of(figure, "patches", f"What excites the filters of {layer}", caption)
 
 
@@ -175,7 +149,13 @@ def confusion(evaluation: Evaluation) -> Picture:
         axes.text(
             column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=7
         )
-    caption = f"{100 * evaluation.accuracy:.2f}% right, of {counts.sum():,} validation images."
+    caption = f"{100 * evaluation.accuracy:.2f}% right, of {counts.sum():,} held-out images."
+    errors = counts * ~np.eye(len(counts), dtype=bool)
+    if errors.any():
+        true, said = (classes[at] for at in np.unravel_index(errors.argmax(), errors.shape))
+        caption += (
+            f" The commonest mistake, made {errors.max():,} times, takes “{true}” for “{said}”."
+        )
     return Picture.of(figure, "confusion", "Confusion matrix", caption)
 
 
@@ -186,9 +166,9 @@ def mistakes(evaluation: Evaluation, images: np.ndarray) -> Picture | None:
     if not len(worst):
         return None
     columns, rows = min(len(worst), PER_ROW), math.ceil(len(worst) / PER_ROW)
-    figure, axes = canvas(1.1 * columns, 1.1 * 1.3 * rows, bare=True)
+    figure, axes = canvas(0.92 * columns, 0.92 * 1.35 * rows, bare=True)
     for position, row in enumerate(worst):
-        left, top = position % PER_ROW, position // PER_ROW * 1.3
+        left, top = position % PER_ROW, position // PER_ROW * 1.35
         show(axes, images[evaluation.index[row]], left, top, 0.9)
         true, said = (
             clipped(evaluation.classes[c[row]], 10)
@@ -197,7 +177,6 @@ def mistakes(evaluation: Evaluation, images: np.ndarray) -> Picture | None:
         axes.text(
             left, top + 0.94, f"is {true}\n{confidence[row]:.0%} {said}", va="top", fontsize=8
         )
-    axes.set(xlim=(0, columns), ylim=(1.3 * rows, 0))
-    return Picture.of(
-        figure, "mistakes", "The most confident mistakes", "Among the validation images."
-    )
+    axes.set(xlim=(0, columns), ylim=(1.35 * rows, 0))
+    caption = "If the network's answers look right to you, the labels are at fault."
+    return Picture.of(figure, "mistakes", "The most confident mistakes", caption)

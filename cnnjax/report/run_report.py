@@ -4,16 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from cnnjax.config import DataConfig
-from cnnjax.data import Collection, Loader, as_images, load_collection
+from cnnjax.data import Collection, Loader, load_collection
 from cnnjax.errors import CnnjaxError, check_choice
 from cnnjax.inference.evaluation import evaluate
 from cnnjax.inference.model import Model
 from cnnjax.layers.conv import Filters
 from cnnjax.report import inspection, run_plots
-from cnnjax.report.drawing import Picture
+from cnnjax.report.architecture_plot import architecture
+from cnnjax.report.drawing import Picture, evenly
 from cnnjax.summary import summarize
 
 PATCH_FILTERS, PATCHES = 8, 10
@@ -40,9 +39,9 @@ class RunReport:
 
 def _training_data(model: Model, config: dict | None, focus: Focus) -> Collection:
     if focus.data:
-        collection = focus.data(config and config["data"])(model.network.input_shape)
+        collection = focus.data(config and config["data"])(model.preparation)
     elif config and config["data"]["source"] != "arrays":
-        collection = load_collection(DataConfig(**config["data"]), model.network.input_shape)
+        collection = load_collection(DataConfig(**config["data"]), model.preparation)
     elif config:
         raise CnnjaxError("give the arrays to cnnjax.write_report(data=...)")
     else:
@@ -57,7 +56,8 @@ def _filters(model: Model, choice: str | None) -> tuple[str, list[int]] | None:
     layers = {n: layer for n, layer, _ in model.network if isinstance(layer, Filters) and fields[n]}
     if not layers and choice is None:
         return None
-    name, _, number = (choice or list(layers)[-1]).partition(":")
+    on_main_path = [name for name in layers if not name.startswith("skip")] or list(layers)
+    name, _, number = (choice or on_main_path[-1]).partition(":")
     check_choice("layer of filters", name, layers)
     if number and not (number.isdecimal() and int(number) < layers[name].filters):
         raise CnnjaxError(f"{name} has filters 0 to {layers[name].filters - 1}, not '{number}'")
@@ -67,7 +67,7 @@ def _filters(model: Model, choice: str | None) -> tuple[str, list[int]] | None:
 def build_run_report(name: str, model: Model, config: dict | None, focus: Focus) -> RunReport:
     """`config` is the run's; a checkpoint file has none."""
     summary, chosen = summarize(model.network), _filters(model, focus.filter)
-    pictures = [run_plots.architecture(summary), run_plots.first_filters(model)]
+    pictures = [architecture(summary), run_plots.first_filters(model)]
     about_data: list[Picture | None] = []
     image, label, note = None, None, ""
     try:
@@ -77,20 +77,21 @@ def build_run_report(name: str, model: Model, config: dict | None, focus: Focus)
             raise CnnjaxError(f"those pictures need the training data: {error}") from None
         note = f"Some pictures need the training data, and are left out: {error}"
     else:
-        scored = evaluate(model, lambda shape: data, "val")
+        split = "test" if model.record and not len(model.record["val"]) else "val"
+        scored = evaluate(model, lambda preparation: data, split)
         number = focus.image if isinstance(focus.image, int) else 0
         if not 0 <= number < len(scored.index):
             raise CnnjaxError(f"the validation images are numbered 0 to {len(scored.index) - 1}")
         image, label = data.images[scored.index[number]], int(scored.labels[number])
         if chosen:
-            count = min(len(scored.index), inspection.search_size(model))
-            evenly = np.linspace(0, len(scored.index) - 1, count).astype(int)
-            searched = data.images[scored.index[evenly]]
+            searched = data.images[
+                scored.index[evenly(len(scored.index), inspection.search_size(model))]
+            ]
             patches = inspection.exciting_patches(model, searched, *chosen, PATCHES)
-            about_data.append(run_plots.patch_grid(patches, *chosen, count))
+            about_data.append(run_plots.patch_grid(patches, *chosen, len(searched)))
         about_data += [run_plots.confusion(scored), run_plots.mistakes(scored, data.images)]
     if isinstance(focus.image, str | Path):
-        image = as_images(focus.image, model.network.input_shape)[0]
+        image = model.pixels(focus.image)[0]
         label = int(model.probabilities(image[None]).argmax())
     if image is not None and label is not None:
         signals = inspection.signals(model, image, label)

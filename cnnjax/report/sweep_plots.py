@@ -1,95 +1,106 @@
-"""Pictures of a whole sweep."""
+"""Pictures of a whole sweep. Each is narrow enough to read on a phone."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from cnnjax.report.drawing import Picture, canvas, clipped, label_ticks
-from cnnjax.report.statistics import Effect, Scores, cell_means, pareto_front
-from cnnjax.report.tables import Design
-from cnnjax.tracking.records import Result, short_keys
+from cnnjax.report.drawing import Picture, canvas, clipped, evenly
+from cnnjax.report.heat_maps import heat_map
+from cnnjax.statistics.designs import pareto_front
+from cnnjax.statistics.findings import Findings
+from cnnjax.tracking.records import Outcome, Result, ranked
 
-MOST_HEAT_MAPS, MOST_NUMBERED_CELLS = 6, 64
-NAMED = 6
-ACCURACY = "validation accuracy, %"
+MOST_HEAT_MAPS, MOST_CURVES, NAMED = 6, 60, 6
 
 
-def effect_plot(effects: dict[str, list[Effect]]) -> Picture:
-    rows = [(factor, effect) for factor, found in effects.items() for effect in found]
-    figure, axes = canvas(4, 0.6 + 0.28 * len(rows))
+def sweep_pictures(findings: Findings, with_curve: Callable[[Result], Result]) -> list[Picture]:
+    if not findings.designs:
+        return []
+    pairs = itertools.combinations(findings.analysis.grid.levels, 2)
+    pictures = [
+        effect_plot(findings),
+        *(heat_map(findings, *pair) for pair in itertools.islice(pairs, MOST_HEAT_MAPS)),
+        learning_curves(findings, with_curve),
+        cost_plot(findings, "parameters"),
+        cost_plot(findings, "multiply_adds"),
+    ]
+    return [picture for picture in pictures if picture]
+
+
+def _legend_below(axes: Axes) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(-0.1, -0.2), frameon=False)
+
+
+def effect_plot(findings: Findings) -> Picture | None:
+    rows = [(factor, effect) for factor, found in findings.effects.items() for effect in found]
+    if not rows:
+        return None
+    figure, axes = canvas(3, 0.6 + 0.28 * len(rows))
     for row, (_, effect) in enumerate(rows):
         size, margin = abs(effect.difference.mean), effect.difference.margin
-        colour = "C0" if margin is not None and size > margin else "0.55"
+        colour = "C0" if effect.significant else "0.55"
         axes.errorbar(100 * size, row, xerr=margin and 100 * margin, fmt="o", color=colour)
     labels = [f"{factor}: {' − '.join(effect.in_order())}" for factor, effect in rows]
-    axes.set_yticks(range(len(rows)), [clipped(label, 44) for label in labels])
+    axes.set_yticks(range(len(rows)), [clipped(label, 32) for label in labels])
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.axvline(0, color="0.3", linewidth=0.8)
-    axes.set(xlabel="points of validation accuracy", ylim=(len(rows) - 0.5, -0.5))
-    caption = "Bars are 95% intervals. A grey difference cannot be told from noise."
+    axes.set(xlabel=f"points of {findings.metric_name}", ylim=(len(rows) - 0.5, -0.5))
+    real = sum(effect.significant for _, effect in rows)
+    caption = (
+        f"{real or 'None'} of these {len(rows)} can be told from noise{', in blue' * bool(real)}. "
+        "Bars are 95% intervals."
+    )
     return Picture.of(figure, "effects", "Effects", caption)
 
 
-def heat_maps(scores: Scores) -> list[Picture]:
-    pictures = []
-    short = short_keys(list(scores.levels))
-    for rows, columns in itertools.islice(itertools.combinations(scores.levels, 2), MOST_HEAT_MAPS):
-        means = 100 * cell_means(scores, rows, columns)
-        if np.isfinite(means).sum() < 2:
-            continue
-        figure, axes = canvas(3.4, 2.5)
-        image = axes.imshow(means, "viridis", aspect="auto")
-        figure.colorbar(image, label=ACCURACY)
-        label_ticks(axes.yaxis, scores.levels[rows], 12)
-        label_ticks(axes.xaxis, scores.levels[columns], 12, turn=True)
-        axes.set(ylabel=short[rows], xlabel=short[columns])
-        if means.size <= MOST_NUMBERED_CELLS and means.shape[1] <= 6:
-            for row, column in np.argwhere(np.isfinite(means)):
-                colour = "black" if np.greater(image.norm(means[row, column]), 0.55) else "white"
-                axes.text(
-                    column, row, f"{means[row, column]:.2f}", ha="center", va="center", color=colour
-                )
-        caption = "Every cell is a mean over the same other settings and seeds."
-        pictures.append(
-            Picture.of(figure, "heat_map", f"{short[rows]} and {short[columns]}", caption)
-        )
-    return pictures
-
-
-def learning_curves(results: list[Result], total: int) -> Picture:
-    """`results` are in order of rank."""
-    figure, axes = canvas(6, 3.4)
-    for rank, result in enumerate(results):
-        curve = [100 * epoch["val_accuracy"] for epoch in result.history]
+def learning_curves(findings: Findings, with_curve: Callable[[Result], Result]) -> Picture | None:
+    dropped = [result for result in findings.unranked if result.outcome is Outcome.DROPPED]
+    trials = ranked(findings.results) + dropped
+    named = {design.run_id: design.name for design in findings.designs[:NAMED]}
+    spread = evenly(len(trials), MOST_CURVES - NAMED)
+    drawn = [trial for at, trial in enumerate(trials) if trial.run_id in named or at in spread]
+    figure, axes = canvas(4.4, 2.8)
+    gains = []
+    for trial in map(with_curve, drawn):
+        curve = [100 * epoch.get(f"val_{trial.metric}", np.nan) for epoch in trial.history]
         epochs, marker = range(1, len(curve) + 1), "." if len(curve) <= 20 else ""
-        if rank < NAMED:
-            axes.plot(
-                epochs, curve, marker=marker, label=" " + clipped(result.name, 44), zorder=9 - rank
-            )
+        if trial.run_id in named:
+            axes.plot(epochs, curve, marker=marker, label=" " + clipped(trial.name, 44), zorder=3)
         else:
             axes.plot(epochs, curve, marker=marker, markersize=2, color="0.8", linewidth=0.7)
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+        gains += [curve[-1] - curve[(len(curve) - 1) // 2]] if curve else []
+    if not gains:
+        return None
+    _legend_below(axes)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(xlabel="epoch", ylabel=ACCURACY)
-    shown = f" {len(results)} of the {total} trials are drawn." if len(results) < total else ""
-    return Picture.of(figure, "curves", "Learning curves", f"The best trials are in colour.{shown}")
+    axes.set(xlabel="epoch", ylabel=f"validation {findings.metric_name}, %")
+    caption = (
+        f"The second half of training typically added {np.median(gains):+.1f} points. "
+        "Where curves still rise, more epochs could change the ranking. The leading designs' "
+        f"best runs are in colour; {len(drawn)} of {len(trials)} runs are drawn."
+    )
+    return Picture.of(figure, "curves", "Learning curves", caption)
 
 
-def cost_plot(designs: list[Design], measure: str) -> Picture:
-    costs = np.array([max(getattr(design, measure), 1) for design in designs])
-    accuracies = np.array([100 * design.val.mean for design in designs])
-    front = pareto_front(costs.tolist(), accuracies.tolist())
-    figure, axes = canvas(4.6, 3)
-    axes.scatter(costs, accuracies, 14, "0.65")
-    axes.step(costs[front], accuracies[front], where="post", color="0.3", linewidth=1)
+def cost_plot(findings: Findings, measure: str) -> Picture | None:
+    designs = [(d, d.val.mean) for d in findings.designs if d.val and d.is_eligible]
+    costs = np.array([max(getattr(design, measure), 1) for design, _ in designs])
+    if not designs or costs.max() <= 1.05 * costs.min():  # nothing to trade against accuracy
+        return None
+    scores = np.array([100 * score for _, score in designs])
+    front = pareto_front(costs.tolist(), scores.tolist())
+    figure, axes = canvas(4.2, 2.8)
+    axes.scatter(costs, scores, 14, "0.65")
+    axes.step(costs[front], scores[front], where="post", color="0.3", linewidth=1)
     for at in front[-NAMED:]:
-        axes.scatter(
-            costs[at], accuracies[at], 36, label=" " + clipped(designs[at].name, 44), zorder=3
-        )
-    axes.legend(loc="upper left", bbox_to_anchor=(-0.05, -0.2), frameon=False)
+        label = " " + clipped(designs[at][0].name, 44)
+        axes.scatter(costs[at], scores[at], 36, label=label, zorder=3)
+    _legend_below(axes)
     name = measure.replace("_", "-")
-    axes.set(xlabel=name, ylabel=ACCURACY)
+    axes.set(xlabel=name, ylabel=f"validation {findings.metric_name}, %")
     if costs.max() > 10 * costs.min():
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
@@ -97,5 +108,11 @@ def cost_plot(designs: list[Design], measure: str) -> Picture:
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    caption = "The line is the Pareto front: nothing as cheap does better."
+    cheap, best = front[0], front[-1]
+    caption = (
+        f"{costs[best] / costs[cheap]:.1f} times the {name} buy {scores[best] - scores[cheap]:.1f} "
+        "points. Choose on the line, where nothing as cheap scored higher."
+        if front[1:]
+        else f"More {name} buy nothing here: the design with the fewest scored highest."
+    )
     return Picture.of(figure, measure, f"Accuracy against {name}", caption)

@@ -17,9 +17,9 @@ import cnnjax as cj
 from cnnjax.api.settings import loader
 from cnnjax.report import sweep_plots
 from cnnjax.report.drawing import styled
-from cnnjax.report.findings import Findings
 from cnnjax.report.inspection import exciting_patches, signals
 from cnnjax.report.run_report import Focus, build_run_report
+from cnnjax.statistics.findings import Findings
 from tests.helpers import TINY, Runs, answers, assert_close, bars, start, train, unused_port
 
 CLASSES = np.array(["<script>alert(1)</script>", "$a_{b$ 猫", "=1+1"])
@@ -44,7 +44,8 @@ def test_the_report(project, shell, monkeypatch):
     assert "window=99 seed=1 name==cmd(): invalid (conv1: a 99×99 window" in printed
 
     assert "&lt;i&gt;pools" in page
-    assert "data=npz data.path=bars.npz model==cmd() optimizer=adam" in page
+    assert "data.path=bars.npz" in page
+    assert "train.epochs=2 model.pool=max,l2 model.window=3,99 seed=0,1" in page
     assert not re.search("<script|<i>|https?:", page)
     pictures = {
         title: base64.b64decode(svg)
@@ -62,9 +63,11 @@ def test_the_report(project, shell, monkeypatch):
     assert frame["val_accuracy"][:4].is_monotonic_decreasing
     assert table["run_id"][:4].tolist() == frame["run_id"][:4].tolist()
     assert (set(frame["model.name"]), set(table["model.name"])) == ({"=cmd()"}, {"'=cmd()"})
+    findings = cj.write_report("out/page.html").findings
+    page = Path("out/page.html").read_text()
     attached = runs.client.download_artifacts(runs.sweeps[0].info.run_id, "report.html")
     assert Path(attached).read_text() == page
-    assert len(runs.client.list_artifacts(frame["run_id"][0], "pictures")) == 7
+    assert len(runs.client.list_artifacts(findings.recommended.run_id, "pictures")) == 7
 
 
 def test_a_report_replaces_only_files_that_were_named_or_are_its_own(project, shell):
@@ -113,6 +116,8 @@ def test_pictures_keep_their_size_with_200_trials_and_100_classes_in_colour():
             dataclasses.replace(
                 run,
                 settings=settings,
+                run_id=str(at),
+                read_file=None,
                 metrics=run.metrics | {"best_val_accuracy": rng.random(), "parameters": 1 + at},
             )
             for at, settings in enumerate(grid)
@@ -121,12 +126,8 @@ def test_pictures_keep_their_size_with_200_trials_and_100_classes_in_colour():
     focus = Focus(data=lambda own: loader({"source": "arrays"}, data, {}))
     with styled():
         pictures = build_run_report("run", run.model, None, focus).pictures
-        pictures += [
-            sweep_plots.effect_plot(findings.effects),
-            *sweep_plots.heat_maps(findings.scores),
-        ]
-        pictures.append(sweep_plots.cost_plot(findings.designs, "parameters"))
-    assert len(pictures) == 10
+        pictures += sweep_plots.sweep_pictures(findings, lambda trial: trial)
+    assert len(pictures) == 11
     for picture in pictures:
         size = re.search(rb'width="([\d.]+)pt" height="([\d.]+)pt"', picture.svg).groups()
         assert max(map(float, size)) < 900, picture.name

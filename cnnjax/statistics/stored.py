@@ -1,0 +1,25 @@
+"""The findings of a sweep that lies in a store."""
+
+import json
+
+from cnnjax.errors import CnnjaxError
+from cnnjax.statistics.findings import ANSWER, Findings, is_planned, without_test_scores
+from cnnjax.tracking.catalog import Catalog
+from cnnjax.tracking.records import Outcome, Result, SweepRun
+
+
+def stored_trials(store: Catalog, sweep: SweepRun) -> list[Result]:
+    """Of a sweep that `compare` made, only the last training shows its test score."""
+    trials = store.trials(sweep)
+    planned = is_planned(trials) or store.holds(sweep.run_id, ANSWER)
+    return without_test_scores(trials) if planned else trials
+
+
+def stored_findings(store: Catalog, sweep: SweepRun) -> tuple[Findings, list[Result]]:
+    """And all its trials."""
+    if not (trials := stored_trials(store, sweep)):
+        raise CnnjaxError(f"the sweep '{sweep.name}' has no trials yet")
+    if any(trial.outcome is Outcome.DROPPED for trial in trials):
+        trials = [store.with_curve(trial) for trial in trials]
+    answer = json.loads(store.read(sweep.run_id, ANSWER) or "{}")
+    return Findings.of(trials, bool(answer), answer.get("stop", "")), trials
