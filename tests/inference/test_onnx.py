@@ -239,3 +239,15 @@ def test_it_runs_without_jax_and_describes_itself():
     assert Preparation.from_description(json.loads(metadata["preparation"])) == model.preparation
     expected = model.probabilities(images_for(model))
     np.testing.assert_allclose(np.load("found.npy"), expected, atol=1e-5)
+
+
+def test_the_shell_and_python_export_the_same_file(shell):
+    model = model_of((5, 7, 3), [], augment=AugmentConfig(test_flip=True), loss="quadratic")
+    model.save("saved.safetensors")
+    assert shell("export", "saved.safetensors", "--out", FILE).returncode == 0
+    (found,) = session().run(None, {"images": images_for(model)})
+    np.testing.assert_allclose(found, model.probabilities(images_for(model)), atol=1e-5)
+    cj.export(model, "new/model.onnx")
+    assert Path("new/model.onnx").read_bytes() == FILE.read_bytes()
+    with pytest.raises(CnnjaxError, match="already exists"):
+        cj.export(model, FILE)
