@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -87,7 +88,13 @@ def architecture(summary: Summary) -> Picture:
     stages = stages_of(summary)
     stages = _shortened(stages) if len(stages) > MOST_ROWS else stages
     figure, axes = canvas(10.5 * ROW_INCHES, len(stages) * ROW_INCHES, bare=True)
-    arrow = {"arrowstyle": "-|>", "mutation_scale": 7, "color": "0.35", "shrinkA": 0, "shrinkB": 0}
+    arrow: Any = {
+        "arrowstyle": "-|>",
+        "mutation_scale": 7,
+        "color": "0.35",
+        "shrinkA": 0,
+        "shrinkB": 0,
+    }
     for row, stage in enumerate(stages):
         _draw_box(axes, stage, row, max(summary.input_shape[:2]))
         texts = clipped(stage.name, 12), dimensions(stage.shape), clipped(" ".join(stage.notes), 26)

@@ -109,7 +109,7 @@ class Block:
         images = float(weights @ self.images @ weights + weights @ weights * self.least_variance)
         images += extra_variance
         seeds, sets = (s.along(weights) if s else None for s in (self.seeds, self.training_sets))
-        most = DEGREES_PER_REPEAT * max(np.count_nonzero(weights) - 1, 1) * (self.repeats - 1)
+        most = DEGREES_PER_REPEAT * max(int(np.count_nonzero(weights)) - 1, 1) * (self.repeats - 1)
         parts = self._parts(images, seeds, sets)
         variance, degrees = _satterthwaite(parts, most)
         if self.repeats < 2 or variance < 1e-18:

@@ -109,7 +109,7 @@ class Draw:
         noise = rng.normal(0, world.run_by_image, (world.epochs, len(shifts), len(held)))
         wrong = self.lasting[:, held] + noise > shifts[:, None]
         images = self.ids[held], self.groups[held], self.labels[held]
-        results = []
+        results: list[Result] = []
         for point, predictions in zip(self.points, (images[2] ^ wrong).swapaxes(0, 1), strict=True):
             settings = dict(
                 zip(("window", "pool", RATE, "seed"), map(str, (*point, seed)), strict=True)
@@ -157,7 +157,7 @@ def simulate(world: World, repeats: int, replicates: int, margin: float | None =
             counts.append(effect.difference.count)
     covered = np.abs(errors) <= np.array(margins)
     figures = covered.mean(), np.mean(claims), np.median(np.array(margins)), np.mean(errors)
-    return Tally(*map(float, figures), float(np.mean(counts)))
+    return Tally(*map(float, (*figures, np.mean(counts))))
 
 
 def table(replicates: int) -> str:

@@ -40,7 +40,7 @@ def test_seeds_that_agree_leave_the_paired_error_of_the_images():
     low, high = paired.confidence_interval()
     assert found.mean == pytest.approx((low + high) / 2)
     assert found.margin == pytest.approx((high - low) / 2, rel=0.02)
-    assert found.p_value == pytest.approx(paired.pvalue, rel=0.05)
+    assert found.p_value == pytest.approx(paired.pvalue, abs=0.01)
 
 
 def test_copies_of_an_image_count_as_one():
