@@ -1,5 +1,6 @@
 """A store, through MLflow's own client."""
 
+import functools
 import logging
 import tempfile
 from collections.abc import Collection, Iterator
@@ -62,6 +63,7 @@ def _as_entry(run: Run) -> Entry:
 class Store(Catalog):
     def __init__(self, location: Location) -> None:
         self.location = location
+        self.first_seen = functools.cache(self._existing)  # for where a run's files are
         follow_move(location)
         try:
             with quick_imports():
@@ -103,19 +105,19 @@ class Store(Catalog):
 
     @contextmanager
     def artifact(self, run_id: str, name: str) -> Iterator[Path]:
-        if local := local_file(self.location, self._existing(run_id), name):
+        if local := local_file(self.location, self.first_seen(run_id), name):
             yield present(local, run_id)
             return
         with tempfile.TemporaryDirectory() as folder:
             yield Path(self.client.download_artifacts(run_id, name, folder))
 
     def holds(self, run_id: str, name: str) -> bool:
-        if local := local_file(self.location, self._existing(run_id), name):
+        if local := local_file(self.location, self.first_seen(run_id), name):
             return is_intact(local)
         return any(f.path == name and f.file_size != 0 for f in self.client.list_artifacts(run_id))
 
     def attach(self, run_id: str, name: str, content: bytes) -> None:
-        if local := local_file(self.location, self._existing(run_id), name):
+        if local := local_file(self.location, self.first_seen(run_id), name):
             # MLflow's client remembers where each run's files were, even after a move or a copy.
             write_atomically(local, content)
             return
