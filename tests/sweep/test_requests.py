@@ -110,7 +110,7 @@ def test_a_flag_that_shows_one_job_refuses_a_sweep(flags, shell):
     assert "pool: avg" in shell("train", "-m", "model.pool=avg", "--cfg", "job").stdout
 
 
-@pytest.mark.parametrize("mistake", [{"window": 999}, {"hidden": [10**7]}])
+@pytest.mark.parametrize("mistake", [{"window": 200, "channels": [4, 4, 4]}, {"hidden": [10**7]}])
 def test_an_impossible_network_is_refused_before_any_image_is_resized(mistake, own_cache):
     save_bars()
     with pytest.raises(cj.CnnjaxError, match=r"does not fit|GB"):
