@@ -45,7 +45,7 @@ def _send_back(parts: list[Array], span: Span) -> Array:
     return hold(sum(rest, first))
 
 
-def take_rows(matrix: Array, rows: np.ndarray) -> Array:
+def take_rows(matrix: Array, rows: np.ndarray | Array) -> Array:
     by_row, size = lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, matrix.shape[1])
     starts = rows.astype(np.int32).reshape(-1, 1)
     return hold(lax.gather(hold(matrix), starts, by_row, size, mode="promise_in_bounds"))

@@ -25,7 +25,8 @@ from cnnjax.lowerings.rules import (
     exactly,
 )
 from cnnjax.lowerings.steps import Layout, Regrid, Step
-from cnnjax.lowerings.winograd import Winograd
+from cnnjax.lowerings.wide import Im2row
+from cnnjax.lowerings.winograd import TILE, Winograd
 
 CACHE_BYTES = 6_500_000
 """The CPU's forms are fastest when the largest array of a chunk of the batch is about this size."""
@@ -35,6 +36,10 @@ WINOGRAD_CHANNELS = {(3, 3): 8, (5, 5): 64}
 """By window. With fewer channels, the transforms cost more than the arithmetic that they save."""
 WIDEST_TILE_COLUMN = 100
 """Past this many values in a wider window, its extra arithmetic costs more than it saves."""
+WIDE = 64
+"""With this many filters, the channels alone fill the vectors."""
+FILTERS_PER_TILE = 128
+"""With more for each tile of an image, transforming the filters costs more than Winograd saves."""
 BLUR = exactly(Blur, "stride")
 NORM = exactly(BatchNorm, "momentum epsilon scale")
 
@@ -59,8 +64,9 @@ def _winograd_saves(conv: Any, *after: Step) -> bool:
     if exact or layer.stride != (1, 1) or min(channels, layer.filters) < least:
         return False
     # Small outputs leave their tiles half empty.
-    products = Winograd(_spans(conv), True, True).products * channels * layer.filters
-    return layer.multiply_adds(conv.shape) >= 2 * products
+    products = Winograd(_spans(conv), True, True).products
+    halved = layer.multiply_adds(conv.shape) >= 2 * products * channels * layer.filters
+    return halved and layer.filters <= FILTERS_PER_TILE * products // TILE**2
 
 
 def _winograd(conv: Any, *up_to_norm: Step) -> list[Step]:
@@ -68,8 +74,13 @@ def _winograd(conv: Any, *up_to_norm: Step) -> list[Step]:
     product = Product(form, dataclasses.replace(form, batch_last=False))
     # Large images leave room in the cache for only a few, so the channels are the longer axis.
     large = 4 * form.scratch(conv.shape[2], conv.layer.filters) * VECTOR > CACHE_BYTES
-    layout = Layout.CHANNELS_LAST if large and conv.shape[2] > VECTOR else Layout.AS_CHOSEN
+    wide = conv.shape[2] >= 2 * WIDE or (large and conv.shape[2] > VECTOR)
+    layout = Layout.CHANNELS_LAST if wide else Layout.AS_CHOSEN
     return [conv.as_form(product, layout), *up_to_norm]
+
+
+def _im2row(conv: Step) -> list[Step]:
+    return [conv.as_form(Product(Im2row(_spans(conv))), Layout.CHANNELS_LAST)]
 
 
 def _strips_move_less(conv: Any) -> bool:
@@ -111,8 +122,10 @@ TABLE = (
     Rule([CONV], lambda conv: _product(conv, Flattened()), where=_covers_input),
     Rule([CONV, AnyNumber((BIAS,)), NORM], _winograd, where=_winograd_saves),
     Rule([CONV], _winograd, where=_winograd_saves),
+    Rule([DILATED_CONV], _im2row, where=lambda conv: conv.shape[2] >= 2 * WIDE),
     Rule([DILATED_CONV], lambda c: _product(c, Strips(_spans(c))), where=_strips_move_less),
     Rule([CONV, AnyNumber((BIAS, ACTIVATION)), POOL], _tiles, where=_tiles_are_narrow),
+    Rule([DILATED_CONV], _im2row, where=lambda conv: conv.layer.filters >= WIDE),
     Rule([DILATED_CONV], lambda conv: _product(conv, Im2col(_spans(conv)))),
     Rule([GROUPED_CONV], lambda c: _product(c, Depthwise(_spans(c))), where=_is_depthwise),
     Rule([GROUPED_CONV], lambda conv: _product(conv, Grouped(_spans(conv), conv.layer.groups))),

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from cnnjax.geometry import Spans
-from cnnjax.layers.taps import send_back, taps
+from cnnjax.geometry import Span, Spans
+from cnnjax.layers.taps import pad_axis, taps
 from cnnjax.lowerings.batch_last import Im2col, hold
 
 
@@ -44,27 +44,38 @@ class Depthwise:
 
     spans: Spans
 
-    def _taps(self, x: Array) -> list[list[Array]]:
-        """By the window's row and column."""
-        rows, columns = self.spans
-        return [taps(row, 2, columns) for row in taps(hold(x), 1, rows)]
-
     def product(self, w: Array, x: Array) -> Array:
-        scales = hold(w)[:, :, 0, :, None, None, None]
-        terms = (
-            scales[row, column] * tap
-            for row, across in enumerate(self._taps(x))
-            for column, tap in enumerate(across)
-        )
-        return hold(functools.reduce(operator.add, terms))
+        scales = jnp.unstack(lax.collapse(hold(w), 0, 3)[..., None, None, None])
+        return hold(functools.reduce(operator.add, map(operator.mul, scales, self._taps(x))))
 
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
         delta = hold(delta)
-        sums = [(tap * delta).sum((1, 2)).sum(1) for across in self._taps(x) for tap in across]
-        return jnp.stack(sums).reshape(w.shape)
+        terms = [tap * delta for tap in self._taps(x)]
+        zeros = [x.dtype.type(0)] * len(terms)
+        # One pass for all the taps, which keeps the batch as its vector.
+        sums = lax.reduce(terms, zeros, lambda a, b: list(map(operator.add, a, b)), (1, 2))
+        return hold(jnp.stack(sums)).sum(2).reshape(w.shape)
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
+        """δ ⋆ rot180(W), with δ dilated by the stride and fully padded."""
+        edges = [
+            (s.extent - 1 - s.before, s.extent - 1 + s.before + s.length - s.reach, s.stride - 1)
+            for s in self.spans
+        ]
+        padded = lax.pad(hold(delta), x.dtype.type(0), [(0, 0, 0), *edges, (0, 0, 0)])
+        rows, columns = (
+            Span(s.length + s.extent - 1, s.size, 1, dilation=s.dilation) for s in self.spans
+        )
+        return Depthwise((rows, columns)).product(w[::-1, ::-1], padded)
+
+    def _taps(self, x: Array) -> list[Array]:
+        """In row order. Padding once, beforehand, keeps the loops' vectors."""
         rows, columns = self.spans
-        scales, delta = hold(w)[:, :, 0, :, None, None, None], hold(delta)
-        strips = [send_back([scale * delta for scale in row], 2, columns) for row in scales]
-        return hold(send_back(strips, 1, rows))
+        x = pad_axis(
+            pad_axis(hold(x), 1, rows.before, rows.after), 2, columns.before, columns.after
+        )
+        down, across = (
+            Span(length, s.size, s.stride, dilation=s.dilation)
+            for s, length in zip(self.spans, x.shape[1:3], strict=True)
+        )
+        return [tap for row in taps(hold(x), 1, down) for tap in taps(row, 2, across)]

@@ -134,11 +134,12 @@ class Winograd:
         both = _unmix(matrix, across.reshape(1, TILE, outer, rows.outputs, -1), rows)
         return both.reshape(outer, rows.length, columns.length, inner).astype(like.dtype)
 
+    def _filters(self, w: Array) -> Array:
+        return lax.collapse(_mix_window(self._filter_matrix, hold(w)), 0, 2)
+
     def _through(self, w: Array, values: Array) -> Array:
         """Sum over the third axis of `w`."""
-        filters = _mix_window(self._filter_matrix, hold(w.mT) if self.batch_last else hold(w))
-        filters = lax.collapse(filters, 0, 2)
-        return filters @ values if self.batch_last else values @ filters
+        return self._filters(w.mT) @ values if self.batch_last else values @ self._filters(w)
 
     def _sees_something(self, x: Array) -> Array:
         seen = hold(jnp.abs(x).max(0 if self.batch_last else 3, keepdims=True))
@@ -159,4 +160,6 @@ class Winograd:
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
         deltas = self._at_points(self._output_matrix, delta, self._output_tiles)
-        return self._from_points(INPUT_MATRIX, self._through(w.mT, deltas), self._input_tiles, x)
+        # With channels last, the forward pass has made these filters already.
+        values = self._through(w.mT, deltas) if self.batch_last else deltas @ self._filters(w).mT
+        return self._from_points(INPUT_MATRIX, values, self._input_tiles, x)

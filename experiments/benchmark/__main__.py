@@ -11,6 +11,8 @@ from experiments.benchmark import commands, data, training
 PARTS = {
     "steps": (training.steps, None),
     "shapes": (training.shapes, None),
+    "layers": (training.layers, None),
+    "adam": (training.adam, None),
     "grid": (training.grid, "mnist"),
     "halving": (training.halving, "mnist"),
     "record": (training.record, "mnist"),
@@ -35,6 +37,7 @@ def main() -> None:
     parser.add_argument("--images", type=folder, help="32×32 JPEGs in train/CLASS and test/CLASS")
     parser.add_argument("--photos", type=int, default=5000, help="how many `commands` makes up")
     parser.add_argument("--compile", action="store_true", help="also torch.compile on a CPU")
+    parser.add_argument("--plain", action="store_true", help="also plain JAX, for the steps")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part: {', '.join(unknown)}")

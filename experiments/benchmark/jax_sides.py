@@ -15,7 +15,8 @@ from cnnjax.config.presets import compose
 from cnnjax.data import Dataset, load_collection, split
 from cnnjax.execution import runtime
 from cnnjax.sweep.placement import plan_jobs
-from cnnjax.sweep.trials import Request, Trial
+from cnnjax.sweep.requests import Request
+from cnnjax.sweep.trials import Trial
 from cnnjax.training.learner import Learner
 from cnnjax.training.loop import Group
 from experiments.benchmark.timing import Work, seconds_per_call
@@ -33,19 +34,24 @@ def random_data(work: Work) -> Dataset:
 def cnnjax_steps(work: Work) -> float:
     """On the devices that `cnnjax train` would choose."""
     runtime.prepare()
-    settings = {"optimizer": "sgd", "lr": work["lr"], "batch_size": work["batch"]}
+    settings = {
+        "optimizer": work.get("optimizer", "sgd"),
+        "lr": work["lr"],
+        "batch_size": work["batch"],
+    }
     settings["epochs"] = 10_000  # a step of a long run
     config, data = validate(compose(settings | work.get("settings", {}))), random_data(work)
     networks = map(cj.Network.from_description, work["networks"])
-    (job,) = plan_jobs([Trial(Request({}, {}), config, data, network) for network in networks])
+    (job,) = plan_jobs([Trial(Request({}), config, data, network) for network in networks])
     learners = [Learner(config, trial.network, data) for trial in job.trials]
-    group = Group(learners, tuple(jax.devices()[: job.width]))
+    group = Group(learners, tuple(jax.devices()[: job.replicas]))
     return seconds_per_call(lambda: group.run_steps(lambda count: None)) / work["steps"]
 
 
 def plain_steps(work: Work) -> float:
     """`lax` operations under jax.grad: a scan on a GPU, and on a CPU the faster call per step."""
-    data, optimizer = random_data(work), optax.sgd(work["lr"], 0.9)
+    data, adam = random_data(work), work.get("optimizer") == "adam"
+    optimizer = optax.adam(work["lr"]) if adam else optax.sgd(work["lr"], 0.9)
     networks = [cj.Network.from_description(network) for network in work["networks"]]
     arrays = jax.device_put((data.images / np.float32(255), data.labels))
     batches = jax.device_put(data.train.reshape(work["steps"], -1))

@@ -1,5 +1,5 @@
-"""PyTorch doing the same work, tuned: channels-last, fused SGD, data on the device, ReLU after
-max pooling, and on a GPU CUDA graphs with a stream for each trial. It imports nothing of JAX.
+"""PyTorch doing the same work, tuned: channels-last, a fused optimizer, data on the device, ReLU
+after max pooling, and on a GPU CUDA graphs with a stream for each trial. It imports nothing of JAX.
 """
 
 import copy
@@ -19,49 +19,10 @@ import torch
 from torch import Tensor, nn
 
 from experiments.benchmark.timing import Work, seconds_per_call
+from experiments.benchmark.torch_layers import DEVICE, build
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-LAYOUT = torch.channels_last
 torch.backends.cudnn.benchmark = True
 torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # as JAX's default
-
-
-class L2Pool(nn.AvgPool2d):
-    def forward(self, x: Tensor) -> Tensor:
-        return (super().forward(x * x) + 1e-12).sqrt()
-
-
-class Flatten(nn.Module):
-    """In the order H, W, C, which costs no copy in the channels-last layout."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.permute(0, 2, 3, 1).flatten(1) if x.ndim == 4 else x
-
-
-def build(network: Work) -> nn.Module:
-    modules: list[nn.Module] = []
-    for layer in network["layers"]:
-        geometry = [layer.get("window"), layer.get("stride")]
-        if layer["type"] == "conv":
-            padding = 0 if layer["padding"] == "valid" else layer["padding"]
-            modules.append(nn.LazyConv2d(layer["filters"], *geometry, padding))
-        elif layer["type"] == "dense":
-            modules += [Flatten(), nn.LazyLinear(layer["units"])]
-        elif layer["type"] == "activation":
-            modules.append(nn.ReLU(inplace=True))
-        elif layer["type"] == "dropout":
-            modules.append(nn.Dropout(layer["rate"]))
-        elif layer["type"] == "norm":
-            modules.append(nn.LazyBatchNorm2d())
-        elif layer["kind"] == "max":
-            modules.insert(len(modules) - isinstance(modules[-1], nn.ReLU), nn.MaxPool2d(*geometry))
-        elif layer["kind"] == "l2":
-            modules.append(L2Pool(*geometry, divisor_override=1))
-        else:
-            modules.append(nn.AvgPool2d(*geometry))
-    net = nn.Sequential(*modules)
-    net(torch.zeros(2, *network["input_shape"]).permute(0, 3, 1, 2))
-    return net.to(DEVICE, memory_format=LAYOUT)
 
 
 def nchw(images: Tensor) -> Tensor:
@@ -69,10 +30,18 @@ def nchw(images: Tensor) -> Tensor:
     return images.permute(0, 3, 1, 2)
 
 
+def optimizer_for(net: nn.Module, work: Work) -> Any:
+    if work.get("optimizer") == "adam":
+        return torch.optim.Adam(
+            net.parameters(), work["lr"], fused=True, capturable=DEVICE == "cuda"
+        )
+    return torch.optim.SGD(net.parameters(), work["lr"], 0.9, fused=True)
+
+
 class Trainer:
     def __init__(self, network: Work, images: Tensor, labels: Tensor, work: Work) -> None:
         self.net, self.images, self.labels = build(network), images, labels
-        self.optimizer = torch.optim.SGD(self.net.parameters(), work["lr"], 0.9, fused=True)
+        self.optimizer = optimizer_for(self.net, work)
         self.index = torch.zeros(work["batch"], dtype=torch.long, device=DEVICE)
         self.loss: Callable[[], Tensor] = self._loss
         if work.get("compile"):

@@ -48,6 +48,25 @@ OTHER_SHAPES: dict[str, tuple[tuple[int, int, int], int, dict[str, Any]]] = {
     ),
     "alexnet": ((227, 227, 3), 32, {"model": "alexnet"}),
 }
+VGG = {"model": "vgg_small", "hidden": []}
+UNIT: list[dict[str, Any]] = [{"type": "norm"}, {"type": "activation"}]
+CONV = {"type": "conv", "padding": "half", "bias": False}
+SEPARABLE = [CONV | {"filters": 32}, *UNIT]
+for channels, stride in (32, 1), (64, 2), (128, 2):
+    SEPARABLE += [CONV | {"filters": channels, "groups": channels, "stride": stride}, *UNIT]
+    SEPARABLE += [CONV | {"filters": 2 * channels, "window": 1}, *UNIT]
+SEPARABLE += [{"type": "global_pool"}, {"type": "dense"}]
+LAYERS: dict[str, tuple[tuple[int, int, int], int, dict[str, Any]]] = {
+    "global average pooling": (CIFAR, 64, VGG | {"head": "avg"}),
+    "global max pooling": (CIFAR, 64, VGG | {"head": "max"}),
+    "blur pooling": (CIFAR, 64, VGG | {"pool": "blur"}),
+    "convolutions as pools": (CIFAR, 64, VGG | {"pool": "conv"}),
+    "dilation 2": (CIFAR, 64, VGG | {"dilation": 2}),
+    "4 groups": (CIFAR, 64, VGG | {f"model.layers.conv{n}.groups": 4 for n in (2, 3, 4)}),
+    "residual stages": (CIFAR, 64, VGG | {"residual": True}),
+    "depthwise separable": (CIFAR, 64, {"model": {"stack": SEPARABLE}}),
+    "resnet18, 96×128": ((96, 128, 3), 32, {"model": "resnet18"}),
+}
 
 
 def workload(shape: tuple[int, int, int], batch: int, *models: dict[str, Any]) -> Work:
@@ -72,8 +91,9 @@ def compare_steps(title: str, work: Work, options: Namespace) -> None:
     sides: dict[str, Callable[[], float]] = {
         "cnnjax": lambda: jax_side("cnnjax_steps", work).value,
         "PyTorch": lambda: torch_side("time_steps", work).value,
-        "plain JAX": lambda: jax_side("plain_steps", slower).value,
     }
+    if options.plain:
+        sides["plain JAX"] = lambda: jax_side("plain_steps", slower).value
     if ON_GPU or options.compile:
         sides["compiled PyTorch"] = lambda: torch_side("time_steps", work | {"compile": True}).value
     compare(title, sides, options.rounds)
@@ -90,6 +110,17 @@ def steps(options: Namespace) -> None:
 def shapes(options: Namespace) -> None:
     for title, (shape, batch, model) in OTHER_SHAPES.items():
         compare_steps(f"step of {title}", workload(shape, batch, model), options)
+
+
+def layers(options: Namespace) -> None:
+    for title, (shape, batch, model) in LAYERS.items():
+        compare_steps(f"step of {title}", workload(shape, batch, model), options)
+
+
+def adam(options: Namespace) -> None:
+    for name in "one_conv", "lenet5", "two_conv":
+        work = workload(DIGITS, 32, {"model": name}) | {"optimizer": "adam"}
+        compare_steps(f"step of {name}, Adam at batch 32", work, options)
 
 
 def _on_mnist(options: Namespace) -> list[str]:
