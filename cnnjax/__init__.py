@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cnnjax.processes import quick_imports
 
 if TYPE_CHECKING:
+    from cnnjax.api.compare import compare
     from cnnjax.api.models import evaluate, export, load
     from cnnjax.api.reports import results, write_report
     from cnnjax.api.settings import design
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from cnnjax.summary import summarize
 
 _NAMES = {
+    "api.compare": "compare",
     "api.models": "evaluate export load",
     "api.reports": "results write_report",
     "api.settings": "design",

@@ -10,10 +10,13 @@ from typing import Any
 from cnnjax.architecture import build_network
 from cnnjax.config import Config, validate
 from cnnjax.config.presets import choices, compose
-from cnnjax.data import Loader, load_collection
+from cnnjax.data import Loader, load_collection, survey
+from cnnjax.data.finding import typical_shape
 from cnnjax.data.standard import declared_shape
+from cnnjax.files import absolute
 from cnnjax.network import Network
-from cnnjax.sweep.requests import Request, with_defaults
+from cnnjax.sweep.defaults import FILES, with_defaults
+from cnnjax.sweep.requests import Request
 
 
 def chosen(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +46,13 @@ def loader(source: Any, arrays: Any, settings: Mapping[str, Any]) -> Loader:
 
 
 def declared_network(config: Config) -> Network:
+    """It decodes no image, but looks at a folder or a table for what the settings leave open."""
+    data = config.data
+    listed = data.source in FILES and data.path and absolute(data.path).exists()
+    if listed and not (config.image_shape and data.classes):
+        found = survey(data)
+        shape = config.image_shape or typical_shape([found.size], found.colour)
+        return build_network(config.model, shape, data.classes or found.classes)
     return build_network(config.model, *declared_shape(config))
 
 

@@ -20,12 +20,20 @@ from cnnjax.config import DEFAULTS, GROUPS, KEYS, LAYER_KEYS, Config, validate
 from cnnjax.config.presets import is_yaml, read_preset
 from cnnjax.errors import CnnjaxError, unknown
 from cnnjax.files import CONF
-from cnnjax.sweep.requests import Request, with_defaults
+from cnnjax.sweep.defaults import with_defaults
+from cnnjax.sweep.requests import Request
 from cnnjax.tracking.location import redact
 
 OVERRIDE = re.compile(r"([+~]*)([\w.]+)=(.*)", re.DOTALL)
 NAMES = [*GROUPS, "experiment", *KEYS]
-TEXT_KEYS = ("data.path", "data.mirror", "tracking.uri", "tracking.experiment", "tracking.name")
+TEXT_KEYS = (
+    "model.weights",
+    "data.path",
+    "data.mirror",
+    "tracking.uri",
+    "tracking.experiment",
+    "tracking.name",
+)
 SECRET_HOMES = {"tracking.uri": "MLFLOW_TRACKING_URI", "data.mirror": "CNNJAX_MIRROR"}
 QUOTES = "'\""
 PLAIN_TEXT = re.compile(r"[a-zA-Z0-9_/:.+\-%*@?|]*")

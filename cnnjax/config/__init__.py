@@ -1,6 +1,7 @@
 """Every setting, with its type, range and default. The shell and Python share these."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from cnnjax.config.model import ModelConfig
 from cnnjax.config.sweep import HalvingConfig, HostsConfig, TrackingConfig
 from cnnjax.config.training import AugmentConfig, OptimizerConfig, TrainConfig
 from cnnjax.errors import CnnjaxError, unknown
+from cnnjax.files import absolute
 
 GROUPS = {"data": "source", "model": "name", "optimizer": "name"}
 """The sections that have presets in conf/, and the field that holds the preset's name."""
@@ -38,6 +40,13 @@ class Config(Section):
         """What images are resized to, if they do not keep their own shape."""
         shape = self.data.shape or self.model.input
         return tuple(shape) if shape else None
+
+    def rooted(self, root: Path) -> "Config":
+        """With the data's path taken from where the command was typed."""
+        if not self.data.path:
+            return self
+        data = self.data.model_copy(update={"path": str(absolute(self.data.path, root))})
+        return self.model_copy(update={"data": data})
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

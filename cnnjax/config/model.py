@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from cnnjax.config.fields import Count, Fraction, ImageShape, Section, Several, Size
 
-AS_WRITTEN = ("name", "stack", "layers", "imports")
+AS_WRITTEN = ("name", "weights", "stack", "layers", "imports")
 
 
 def plain_value(value: Any) -> Any:
@@ -33,6 +33,7 @@ class ModelConfig(Section):
     bottleneck: bool = False
     residual: bool | None = None
     head: Literal["flatten", "avg", "max"] | None = None
+    weights: str | None = None
     stack: list[dict[str, Any]] | None = None
     window: Any = None
     stride: Any = None

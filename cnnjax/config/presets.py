@@ -112,20 +112,22 @@ def is_chosen(key: str, chosen: Mapping[str, Any]) -> bool:
     return key in chosen or (isinstance(own := chosen.get(section), Mapping) and field in own)
 
 
-def compose(
-    settings: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """The whole config: presets, over them the keys of `defaults`, and over those `settings`.
-
-    Where both name a group's preset, `defaults` says nothing about that group.
-    """
-    chosen, defaults = choices(settings), choices(defaults or {})
+def in_force(defaults: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Where both name a group's preset, `defaults` says nothing about that group."""
     replaced = GROUPS.keys() & chosen.keys() & defaults.keys()
-    values = {
+    return {
         key: value
         for key, value in defaults.items()
         if key.partition(".")[0] not in replaced and not is_chosen(key, chosen)
-    } | chosen
+    }
+
+
+def compose(
+    settings: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The whole config: presets, over them the keys of `defaults`, and over those `settings`."""
+    chosen = choices(settings)
+    values = in_force(choices(defaults or {}), chosen) | chosen
     tree: dict[str, Any] = {}
     for group, default in DEFAULT_PRESETS.items():
         preset = values.pop(group, default)

@@ -16,6 +16,7 @@ class TrainConfig(Section):
     loss: Literal["cross_entropy", "quadratic"] = "cross_entropy"
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     class_weights: Literal["none", "balanced"] = "none"
+    freeze: str = "none"
     label_smoothing: Fraction = 0.0
     patience: Count | None = None
     min_weight_change: Amount | None = None

@@ -57,7 +57,7 @@ class Forward:
     def logits(self, params: Params, scaling: Scaling, images: Array) -> Array:
         x = self.inputs(jnp.concatenate(views(self.augment, images)), scaling)
         z = trace(params, x, Mode(), self.steps).output.astype(jnp.float32)
-        return z.reshape(-1, len(images), z.shape[-1]).mean(0)
+        return z.reshape(-1, len(images), *z.shape[1:]).mean(0)
 
     def logits_in_chunks(self, params: Params, scaling: Scaling, images: Array) -> Array:
         chunk = math.gcd(len(images), self.cost.chunk or len(images))

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,6 @@ from cnnjax.execution.devices import (
     put,
     spread,
 )
-from cnnjax.execution.feed import Feed
 from cnnjax.execution.forward import Forward, Scaling
 from cnnjax.execution.fusion import Fusion
 from cnnjax.losses import LOSSES, Loss
@@ -27,8 +26,6 @@ from cnnjax.network import Params
 
 SCRATCH_BYTES = 128 << 10
 """Networks that need more for an image get smaller blocks."""
-Change = Callable[[np.ndarray], np.ndarray]
-"""Done to each block of images, on the host."""
 
 
 class Scores(NamedTuple):
@@ -57,51 +54,52 @@ class Scorer:
     """Images go to the devices a block at a time, so one program serves data of any size."""
 
     def __init__(
-        self, forwards: Sequence[Forward], scalings: Sequence[Scaling], feed: Feed, examples: int
+        self,
+        forwards: Sequence[Forward],
+        scalings: Sequence[Scaling],
+        devices: Devices,
+        examples: int,
     ) -> None:
         """`examples` is about how many will be scored in all, which decides what to compile."""
-        self.images, self.devices = feed.images, feed.devices
+        self.devices = devices
         self.scalings = put(tuple(scalings), self.devices)
         self.losses = [LOSSES[forward.loss] for forward in forwards]
         brief = all(forward.cost.is_brief(examples) for forward in forwards)
         self.program = scoring_program(tuple(forwards), spread(self.devices), brief)
         most = forwards[0].platform.scoring_images
         fitting = most * SCRATCH_BYTES // sum(forward.cost.scratch_bytes for forward in forwards)
+        fitting = max(fitting, *(forward.cost.chunk or 1 for forward in forwards))
         each = min(most, fitting, 2 * math.ceil(examples / len(self.devices)) - 1)
         self.block = len(self.devices) << (max(each, 1).bit_length() - 1)
 
-    def _block(self, index: np.ndarray, change: Change | None = None) -> Array:
-        images = self.images.take(np.resize(index, self.block), axis=0)
-        return put(change(images) if change else images, self.devices, BY_EXAMPLE)
+    def _block(self, images: np.ndarray, index: np.ndarray) -> Array:
+        return put(images.take(np.resize(index, self.block), axis=0), self.devices, BY_EXAMPLE)
 
-    def compile(self, params: Sequence[Params]) -> None:
+    def compile(self, params: Sequence[Params], images: np.ndarray) -> None:
         """Ahead of the first use, which would otherwise do it."""
-        arguments = put(tuple(params), self.devices), self.scalings, self._block(np.zeros(1, int))
-        self.program = self.program.lower(*arguments).compile()
+        weights, block = put(tuple(params), self.devices), self._block(images, np.zeros(1, int))
+        self.program = self.program.lower(weights, self.scalings, block).compile()
 
     def outputs(
-        self, params: Sequence[Params], index: np.ndarray, change: Change | None = None
-    ) -> Iterator[tuple[Array, ...]]:
+        self, params: Sequence[Params], images: np.ndarray, index: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, ...]]:
         """For each block of `images[index]`, each network's outputs. The last block is padded."""
+        if not len(index):
+            return
         weights, behind = put(tuple(params), self.devices), None
         for start in range(0, len(index), self.block):
-            images = self._block(index[start : start + self.block], change)
-            ahead = self.program(weights, self.scalings, images)
+            block = self._block(images, index[start : start + self.block])
+            ahead = self.program(weights, self.scalings, block)
             if behind:
                 yield jax.device_get(behind)  # this stays only one block ahead of the device
             behind = ahead
-        if behind:
-            yield jax.device_get(behind)
+        yield jax.device_get(behind)
 
     def score(
-        self,
-        params: Sequence[Params],
-        index: np.ndarray,
-        labels: np.ndarray,
-        change: Change | None = None,
+        self, params: Sequence[Params], images: np.ndarray, index: np.ndarray, labels: np.ndarray
     ) -> list[Scores]:
         """Each network's scores for `images[index]`, whose classes are `labels`."""
-        blocks = zip(*self.outputs(params, index, change), strict=True)
+        blocks = zip(*self.outputs(params, images, index), strict=True)
         logits = [np.concatenate(parts) for parts in blocks]
         padded = np.resize(labels, len(logits[0])).astype(np.int32)
         return [

@@ -13,7 +13,6 @@ from cnnjax.config import AugmentConfig, Config
 from cnnjax.custom_layers import check_unchanged, probe
 from cnnjax.data import Dataset, Preparation, as_images, image_blocks
 from cnnjax.errors import CnnjaxError, whole_number
-from cnnjax.execution.feed import Feed
 from cnnjax.execution.forward import Forward, Scaling
 from cnnjax.execution.scoring import Scorer
 from cnnjax.files import write_atomically
@@ -104,9 +103,8 @@ class Model(Classifier):
         if not len(index):
             return np.zeros((0, len(self.classes)), "f4")
         forward = Forward(self.network, resolve("auto"), loss=self.loss, augment=self.augment)
-        feed = Feed(pixels, tuple(jax.local_devices()[:1]), resident_mb=0)
-        scorer = Scorer([forward], [self.scaling], feed, len(index))
-        return scorer.score([self.params], index, np.zeros_like(index))[0].probabilities
+        scorer = Scorer([forward], [self.scaling], tuple(jax.local_devices()[:1]), len(index))
+        return scorer.score([self.params], pixels, index, np.zeros_like(index))[0].probabilities
 
     def contents(self) -> tuple[checkpoint.Arrays, dict[str, Any]]:
         arrays = {

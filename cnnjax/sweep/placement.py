@@ -85,7 +85,7 @@ def plan_jobs(trials: list[Trial]) -> list[Job]:
     compatible = collections.defaultdict(list)
     for trial in trials:
         replicas = _replicas(trial, room)
-        together = (id(trial.data), trial.steps) if trial.platform.fuses_trials else trial.key
+        together = (trial.inputs, trial.steps) if trial.platform.fuses_trials else trial.key
         compatible[replicas, together].append(trial)
     jobs = []
     for (replicas, _), group in compatible.items():

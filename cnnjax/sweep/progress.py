@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from cnnjax.sweep.defaults import as_overrides
 from cnnjax.sweep.trials import Trial, datasets, describe_faults, doubts
 from cnnjax.tracking.records import Outcome, Result
 
@@ -37,5 +38,7 @@ def announce(checked: list[Trial | Result]) -> None:
     planned = [own.result(Outcome.MISSING) if isinstance(own, Trial) else own for own in checked]
     if trials and (faults := describe_faults(planned)):
         log.warning("These trials are impossible, and are left out:\n%s", faults)
+    for line in filter(None, dict.fromkeys(as_overrides(trial.request) for trial in trials)):
+        log.info("Defaults for this data, to paste and change: %s", line)
     for doubt in doubts(trials):
         log.warning("%s", doubt)

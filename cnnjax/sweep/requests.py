@@ -4,10 +4,10 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from cnnjax.config.presets import compose, is_chosen
+from cnnjax.pretrained.transfer import Pretrained
 from cnnjax.tracking.records import name_of
 
 
@@ -19,6 +19,8 @@ class Request:
     """The values of the keys that the sweep varies. They tell its trials apart."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Presets and dotted keys that go beneath the chosen ones."""
+    pretrained: Pretrained | None = None
+    """What `model.weights` named when the command began."""
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
@@ -34,15 +36,4 @@ class Request:
     def but(self, changes: Mapping[str, Any], settings: dict[str, str]) -> "Request":
         """Another trial, with these dotted keys changed, under these settings."""
         kept = {key: value for key, value in self.chosen.items() if key not in changes}
-        return Request(kept | dict(changes), settings, self.defaults)
-
-
-def with_defaults(requests: list[Request], root: Path, arrays: Any = None) -> list[Request]:
-    """The requests of one command, each over the defaults for its data."""
-    defaults = data_defaults(requests, root, arrays)
-    return [dataclasses.replace(own, defaults=defaults) if defaults else own for own in requests]
-
-
-def data_defaults(requests: list[Request], root: Path, arrays: Any) -> dict[str, Any]:
-    """Presets and dotted keys that suit these requests' data. All data has the same defaults."""
-    return {}
+        return dataclasses.replace(self, chosen=kept | dict(changes), settings=settings)

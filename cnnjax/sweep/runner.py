@@ -16,9 +16,10 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.execution import runtime
 from cnnjax.files import digest, fresh_file
 from cnnjax.sweep import hosts
+from cnnjax.sweep.defaults import with_defaults
 from cnnjax.sweep.journal import Journal
 from cnnjax.sweep.progress import announce, checking, training_bar
-from cnnjax.sweep.requests import Request, with_defaults
+from cnnjax.sweep.requests import Request
 from cnnjax.sweep.schedulers import Grid, Halving, Round, Scheduler
 from cnnjax.sweep.tracked import INTERRUPTED_SECONDS, TrackedJournal
 from cnnjax.sweep.trials import WHOLE_SWEEP, Checker, Trial, code_hash
@@ -60,10 +61,12 @@ class Sweep:
             raise CnnjaxError(f"a sweep cannot vary {', '.join(sorted(WHOLE_SWEEP))}")
         self.config, self.part_of, self.command = validate(shared[0]), part_of, command
         self.location = Location.of(self.config.tracking.uri, root)
-        self._note_attempt()
         runtime.prepare()
         hosts.join(self.config.hosts)
-        self.requests, self.checker = with_defaults(requests, root, arrays), Checker(root, arrays)
+        if part_of and any(own.config["model"].get("weights") == "best" for own in requests):
+            raise CnnjaxError("`best` would change during this sweep: give model.weights a run id")
+        self.requests, self.checker = with_defaults(requests, root), Checker(root, arrays)
+        self._note_attempt()
         self.checked = [self.checker.check(request) for request in checking(self.requests)]
         self.by_key: dict[str, Trial] = {}
         self.futures: dict[str, Future[Result]] = {}

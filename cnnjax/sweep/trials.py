@@ -17,7 +17,7 @@ from cnnjax.custom_layers import custom_layers, examine
 from cnnjax.data import Dataset, load_collection, split
 from cnnjax.data.standard import STANDARD
 from cnnjax.errors import CnnjaxError
-from cnnjax.files import PACKAGE, absolute, digest
+from cnnjax.files import PACKAGE, digest
 from cnnjax.geometry import Shape
 from cnnjax.gradcheck import rule_is_wrong
 from cnnjax.network import Network
@@ -36,7 +36,7 @@ SPLIT_FIELDS = {"val_fraction", "split_seed", "folds", "refit", "limit", "standa
 """Data that differs only in these is read once."""
 NOT_COMPUTING = {
     *("__init__", "__main__", "api", "cli", "comparison", "config", "errors", "files", "limits"),
-    *("gradcheck", "processes", "report", "statistics", "summary", "sweep", "tracking"),
+    *("gradcheck", "processes", "recipes", "report", "statistics", "summary", "sweep", "tracking"),
 }
 """Parts of cnnjax that cannot change a trial's weights. A new part counts until it is listed."""
 COMPUTING_PACKAGES = ("jax", "jaxlib", "optax")
@@ -56,18 +56,30 @@ class Trial:
         config["data"]["mirror"] = self.config.data.mirror and redact(self.config.data.mirror)
         return config
 
+    @property
+    def start(self) -> str | None:
+        """A hash of the weights that it starts from."""
+        return self.request.pretrained and self.request.pretrained.fingerprint
+
+    @property
+    def inputs(self) -> tuple:
+        """Equal for trials whose programs read the same array of images, or of features."""
+        body = self.recipe.body
+        return id(self.data), body and (body, self.start or self.config.seed)
+
     @functools.cached_property
     def key(self) -> str:
-        # The data counts by its content, wherever that lies.
+        # Data and weights count by their content, wherever that lies.
         config = self.logged_config | {
-            "data": self.config.data.model_dump(exclude={"path", "mirror"})
+            "data": self.config.data.model_dump(exclude={"path", "mirror"}),
+            "model": self.config.model.model_dump(exclude={"weights"}),
         }
         own_code = examine(self.network, self.config.train.gradients)
-        return digest([config, self.data.fingerprint, code_hash(), own_code])
+        return digest([config, self.data.fingerprint, self.start, code_hash(), own_code])
 
     @functools.cached_property
     def recipe(self) -> Recipe:
-        return make_recipe(self.config, self.network, self.platform)
+        return make_recipe(self.config, self.network, self.platform, len(self.data.images))
 
     @property
     def steps(self) -> int:
@@ -150,14 +162,12 @@ class Checker:
         return self._once(whole, lambda: split(collection, data, fold))
 
     def _trial(self, request: Request) -> Trial:
-        config = validate(request.config)
-        if config.data.path:
-            path = str(absolute(config.data.path, self.root))
-            moved = config.data.model_copy(update={"path": path})
-            config = config.model_copy(update={"data": moved})
+        config = validate(request.config).rooted(self.root)
         data = self._dataset(config)
         network = build_network(config.model, data.shape, len(data.classes))
         check_classifier(network, len(data.classes))
+        if request.pretrained:
+            request.pretrained.params_for(network, data.classes)
         check_trainable(config, network, data)
         trial = Trial(request, config, data, network, self.platform)
         if (replicas := trial.fixed_replicas or 1) > jax.device_count():

@@ -78,7 +78,8 @@ class Worker:
             if isinstance(claim, Result):
                 self._conclude(trial, claim)
                 continue
-            learner = Learner(trial.config, trial.network, trial.data, trial.platform)
+            start = trial.request.pretrained
+            learner = Learner(trial.config, trial.network, trial.data, trial.platform, start)
             learners[trial] = learner
             if claim:
                 learner.restore(claim, Path(trial.key))
@@ -119,7 +120,7 @@ class Worker:
     def _train(self, learners: dict[Trial, Learner], devices: Devices) -> list[dict[str, float]]:
         """Each trial's final metrics, if it has finished."""
         trials = {learner: trial for trial, learner in learners.items()}
-        group = Group(list(trials), devices)
+        group = Group(list(trials), devices, self.journal.check)
 
         def on_steps(count: int) -> None:
             self.journal.check()

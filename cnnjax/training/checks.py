@@ -9,6 +9,7 @@ from cnnjax.execution.runtime import memory_bytes
 from cnnjax.layers import BatchNorm
 from cnnjax.network import Network
 from cnnjax.training.batches import epoch_shape
+from cnnjax.training.freezing import freeze
 from cnnjax.training.recipe import make_recipe
 from cnnjax.training.step import Recipe
 
@@ -36,7 +37,8 @@ def check_memory(config: Config, network: Network, batch_size: int = 1) -> None:
 def check_trainable(config: Config, network: Network, data: Dataset) -> None:
     batch_size = epoch_shape(config, data)[1]
     check_memory(config, network, batch_size)
-    for name, layer, shape in network:
+    network = freeze(network, config.train.freeze)
+    for name, layer, _, shape, _ in network.nodes[network.frozen :]:
         if isinstance(layer, BatchNorm) and batch_size * math.prod(shape[:-1]) == 1:
             raise CnnjaxError(
                 f"{name} would see one value for each channel, and turn it into zero: "

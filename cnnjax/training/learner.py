@@ -1,7 +1,7 @@
 """One trial on the host: where it stands after each epoch, and how that is saved."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,23 @@ import numpy as np
 from cnnjax.config import Config
 from cnnjax.data import Dataset
 from cnnjax.errors import CnnjaxError
-from cnnjax.execution.forward import Batch
+from cnnjax.execution.forward import Batch, Scaling
 from cnnjax.execution.scoring import Scores
 from cnnjax.inference import checkpoint
 from cnnjax.inference.model import Model
 from cnnjax.network import Network, trained
 from cnnjax.platforms import Platform
+from cnnjax.pretrained.transfer import Pretrained
 from cnnjax.training.batches import epoch_examples, epoch_shape, plan_epoch
-from cnnjax.training.recipe import make_hyperparameters, make_recipe
+from cnnjax.training.features import Features
+from cnnjax.training.freezing import params_of
+from cnnjax.training.recipe import input_scaling, make_hyperparameters, make_recipe
 from cnnjax.training.start import starting_params, starting_state
 from cnnjax.training.step import State
 from cnnjax.training.stopping import has_diverged, reason_to_stop
 from cnnjax.validation import METRICS, Epoch, Validation, best_epoch
+
+UNSCALED = Scaling(np.zeros(1, "f4"), np.ones(1, "f4"))
 
 
 @dataclass
@@ -35,14 +40,23 @@ class Progress:
 
 class Learner:
     def __init__(
-        self, config: Config, network: Network, data: Dataset, platform: Platform | None = None
+        self,
+        config: Config,
+        network: Network,
+        data: Dataset,
+        platform: Platform | None = None,
+        pretrained: Pretrained | None = None,
     ) -> None:
-        self.config, self.network, self.data = config, network, data
-        self.recipe = make_recipe(config, network, platform)
-        self.hyper = make_hyperparameters(config, network, data)
+        self.config, self.network, self.data, self.pretrained = config, network, data, pretrained
+        self.recipe = make_recipe(config, network, platform, len(data.images))
         self.steps, self.batch_size = epoch_shape(config, data)
         self.examples = epoch_examples(config, data)
-        self.best = starting_params(network, config.seed, data, self.hyper.scaling)
+        self.scaling = input_scaling(config, data, pretrained)
+        params = starting_params(network, config.seed, data, self.scaling, pretrained)
+        body = self.recipe.body
+        self.body_params = params_of(body.network, params) if body else {}
+        self.best = params_of(self.recipe.forward.network, params)
+        self.hyper = make_hyperparameters(config, network, data, UNSCALED if body else self.scaling)
         self.state = starting_state(self.recipe, self.hyper, self.best)
         self.progress = Progress()
         self.predictions = np.zeros((0, len(data.val)), np.min_scalar_type(len(data.classes)))
@@ -91,7 +105,18 @@ class Learner:
 
     def model(self) -> Model:
         """Of the epoch that is kept so far."""
-        return Model.trained_on(self.data, self.network, self.best, self.hyper.scaling, self.config)
+        params = self.body_params | self.best
+        model = Model.trained_on(self.data, self.network, params, self.scaling, self.config)
+        if not (self.pretrained and "train" in self.pretrained.model.record):
+            return model
+        # What the earlier model trained on is not held out from this one either.
+        seen = np.union1d(model.record["train"], self.pretrained.model.record["train"])
+        return replace(model, record=model.record | {"train": seen})
+
+    def features(self) -> Features | None:
+        if not (body := self.recipe.body):
+            return None
+        return Features.shared(body, self.body_params, self.scaling, self.data.collection)
 
     def validation(self) -> Validation:
         data, val = self.data, self.data.val

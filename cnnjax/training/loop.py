@@ -1,6 +1,5 @@
 """The training loop. It advances a group of trials together; a single run is a group of one."""
 
-import functools
 import logging
 import math
 import time
@@ -14,32 +13,45 @@ import numpy as np
 from cnnjax.execution.augment import nudge
 from cnnjax.execution.devices import BY_STEP_AND_EXAMPLE, Devices, put, spread
 from cnnjax.execution.feed import Feed
-from cnnjax.execution.scoring import Change, Scorer, Scores
+from cnnjax.execution.scoring import Scorer, Scores
 from cnnjax.network import Params
 from cnnjax.training.learner import Learner
 from cnnjax.training.programs import training_program
+from cnnjax.validation import accuracy
 
 log = logging.getLogger(__name__)
 QUIET_SECONDS = 20
+MOST_SHIFTED, MOST_SHIFTED_THROUGH_BODY = 2048, 64
+"""Validation images. A pass through a frozen body costs more than all its epochs."""
 LEAST_STEPS_PER_CALL = 8
 """Each call gets its scratch memory anew from the system, which is slow for a large network."""
 
 
 class Group:
-    """Trials on one data set, with equally many steps in an epoch, in one compiled program."""
+    """Trials in one compiled program. They share their data, frozen body and steps in an epoch."""
 
-    def __init__(self, learners: Sequence[Learner], devices: Devices) -> None:
+    def __init__(
+        self,
+        learners: Sequence[Learner],
+        devices: Devices,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`check` is called during long preparations, and raises to give up."""
         self.learners, self.devices = learners, devices
         self.data, self.steps = learners[0].data, learners[0].steps
         forwards = [learner.recipe.forward for learner in learners]
         self.platform, resident_mb = forwards[0].platform, learners[0].config.data.resident_mb
-        self.feed = Feed(self.data.images, devices, resident_mb, self.platform)
+        self.features, self.images = learners[0].features(), self.data.images
+        if self.features:
+            used = np.concatenate([self.data.train, self.data.val, self.data.test])
+            self.images = self.features.fill(used, check)
+        self.feed = Feed(self.images, devices, resident_mb, self.platform)
         self.costs = [forward.cost for forward in forwards]
         hyper = tuple(learner.hyper for learner in learners)
         scalings = [own.scaling for own in hyper]
         epochs = max(learner.config.train.epochs for learner in learners)
         scored = len(self.data.val) * epochs or len(self.data.test)
-        self.scorer = Scorer(forwards, scalings, self.feed, scored)
+        self.scorer = Scorer(forwards, scalings, devices, scored)
         self.brief = all(cost.is_brief(learners[0].examples * epochs) for cost in self.costs)
         self.hyper = put(hyper, devices)
         self.states: Any = None
@@ -73,7 +85,8 @@ class Group:
         program = training_program(recipes, spread(self.devices), self.brief)
         lowered = program.lower(self.states, self.hyper, *arguments)
         with ThreadPoolExecutor(2) as thread:
-            scoring = thread.submit(self.scorer.compile, [state.params for state in self.states])
+            params = [state.params for state in self.states]
+            scoring = thread.submit(self.scorer.compile, params, self.images)
             training = thread.submit(lowered.compile)
             while wait([training, scoring], QUIET_SECONDS).not_done:
                 log.info("Compiling, for %.0f s so far", time.perf_counter() - started)
@@ -120,12 +133,10 @@ class Group:
                     learner.finish_epoch(state, loss, score, seconds)
             yield advancing
 
-    def _score(
-        self, params: list[Params], index: np.ndarray, change: Change | None = None
-    ) -> Sequence[Scores | None]:
+    def _score(self, params: list[Params], index: np.ndarray) -> Sequence[Scores | None]:
         if not len(index):
             return [None] * len(params)
-        return self.scorer.score(params, index, self.data.labels[index], change)
+        return self.scorer.score(params, self.images, index, self.data.labels[index])
 
     def test_predictions(self) -> list[np.ndarray | None]:
         """Of the kept epochs. None where the data has no test images."""
@@ -134,12 +145,15 @@ class Group:
 
     def shift_consistencies(self) -> list[float | None]:
         """How often a validation image's prediction survives a shift of one pixel, or of two."""
-        kept = [learner.best for learner in self.learners]
-        changes = (functools.partial(nudge, pixels=pixels) for pixels in (1, 2))
-        shifted = [self._score(kept, self.data.val, change) for change in changes]
+        val, most = self.data.val, MOST_SHIFTED_THROUGH_BODY if self.features else MOST_SHIFTED
+        if not len(val):
+            return [None] * len(self.learners)
+        chosen = np.linspace(0, len(val) - 1, min(len(val), most)).astype(int)
+        moved = np.concatenate([nudge(self.data.images[val[chosen]], pixels) for pixels in (1, 2)])
+        images, twice = self.features.of(moved) if self.features else moved, np.tile(chosen, 2)
+        kept, labels = [learner.best for learner in self.learners], self.data.labels[val[twice]]
+        scores = self.scorer.score(kept, images, np.arange(len(twice)), labels)
         return [
-            float(np.mean([score.predictions == learner.kept_predictions for score in scores]))
-            if scores[0] and learner.epochs
-            else None
-            for learner, *scores in zip(self.learners, *shifted, strict=True)
+            accuracy(score.predictions, own.kept_predictions[twice]) if own.epochs else None
+            for own, score in zip(self.learners, scores, strict=True)
         ]

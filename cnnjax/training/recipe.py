@@ -1,5 +1,7 @@
 """A trial's settings, parted into what shapes its program and what reaches that as arrays."""
 
+import dataclasses
+
 import numpy as np
 
 from cnnjax.config import Config
@@ -9,7 +11,9 @@ from cnnjax.layers import Dropout
 from cnnjax.lowerings import resolve
 from cnnjax.network import Network
 from cnnjax.platforms import Platform
+from cnnjax.pretrained.transfer import Pretrained
 from cnnjax.training.batches import epoch_shape
+from cnnjax.training.freezing import cut, freeze
 from cnnjax.training.optimizers import Method, warmup
 from cnnjax.training.step import Hyperparameters, Recipe
 
@@ -20,24 +24,39 @@ def _dropout_rates(network: Network) -> dict[str, float]:
     return {name: layer.rate for name, layer, _ in network if type(layer) is Dropout and layer.rate}
 
 
-def make_recipe(config: Config, network: Network, platform: Platform | None = None) -> Recipe:
-    """Rates reach the program as arrays, so here they count only as on or off."""
+def make_recipe(
+    config: Config, network: Network, platform: Platform | None = None, images: int = 0
+) -> Recipe:
+    """Rates reach the program as arrays, so here they count only as on or off.
+
+    `images` is the data's size, which decides whether a frozen body's features are kept.
+    """
     rates, train, platform = _dropout_rates(network), config.train, platform or Platform.current()
     network = network.replacing(dict.fromkeys(rates, Dropout())) if rates else network
+    body, rest = cut(freeze(network, train.freeze), config, images)
     warps = {"rotate": float(bool(config.augment.rotate or config.augment.zoom)), "zoom": 0.0}
     changes = config.augment.model_copy(update=warps)
     lowering = resolve(train.lowering, platform)
-    forward = Forward(network, lowering, train.precision, train.loss, changes, platform)
-    return Recipe(forward, train.gradients, Method.of(config.optimizer))
+    forward = Forward(rest, lowering, train.precision, train.loss, changes, platform)
+    frozen = body and dataclasses.replace(forward, network=body)
+    return Recipe(forward, train.gradients, Method.of(config.optimizer), frozen)
 
 
-def make_hyperparameters(config: Config, network: Network, data: Dataset) -> Hyperparameters:
+def input_scaling(config: Config, data: Dataset, pretrained: Pretrained | None) -> Scaling:
+    if pretrained:
+        return pretrained.model.scaling
     plain = np.zeros(data.shape[2], "f4"), np.full(data.shape[2], 255, "f4")
+    return Scaling(*(data.statistics if config.data.standardize else plain))
+
+
+def make_hyperparameters(
+    config: Config, network: Network, data: Dataset, scaling: Scaling
+) -> Hyperparameters:
     rates = config.optimizer.model_dump(include=RATES) | {"warmup": warmup(config.optimizer)}
     return Hyperparameters(
         {name: np.float32(value) for name, value in rates.items()},
         np.float32(config.train.label_smoothing),
         np.float32(epoch_shape(config, data)[0] * config.train.epochs),
-        Scaling(*(data.statistics if config.data.standardize else plain)),
+        scaling,
         {name: {"rate": np.float32(rate)} for name, rate in _dropout_rates(network).items()},
     )

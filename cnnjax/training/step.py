@@ -43,6 +43,8 @@ class Recipe:
     forward: Forward
     gradients: str
     method: Method
+    body: Forward | None = None
+    """Frozen layers whose features are computed beforehand, and are `forward`'s images."""
 
     def optimizer(self, hyper: Hyperparameters, step: Any) -> optax.GradientTransformation:
         roles = trained(self.forward.network, self.forward.network.roles)

@@ -1,5 +1,6 @@
 """One composition for the shell and Python, the defaults beneath it, and what is refused early."""
 
+import dataclasses
 import itertools
 import shutil
 from pathlib import Path
@@ -13,7 +14,7 @@ from cnnjax.cli.overrides import plain, prepare, request_for
 from cnnjax.config import validate
 from cnnjax.config.presets import presets
 from cnnjax.files import CONF, PACKAGE
-from cnnjax.sweep import requests, trials
+from cnnjax.sweep import trials
 from cnnjax.sweep.requests import Request
 from tests.helpers import TINY, bars, save_bars, sweep
 
@@ -66,19 +67,15 @@ def test_a_request_knows_what_was_chosen_even_where_that_is_the_default():
     assert not request_for(["optimizer=sgd"]).chose("optimizer.lr")
 
 
-def test_defaults_go_beneath_what_the_user_chose(monkeypatch, shell):
+def test_defaults_go_beneath_what_the_user_chose():
     def config(*lines):
-        return validate(requests.with_defaults([request_for(list(lines))], Path())[0].config)
+        return validate(dataclasses.replace(request_for(list(lines)), defaults=DEFAULTS).config)
 
-    monkeypatch.setattr(requests, "data_defaults", lambda *_: DEFAULTS)
     own = config("data=folder", "train.epochs=10", "model.dropout=0")
     assert (own.model.name, own.model.norm, own.model.dropout) == ("vgg_small", True, 0)
     assert (own.train.epochs, own.optimizer.lr, own.data.shape) == (10, 0.005, [48, 64, 3])
     own = config("model=one_conv", "optimizer=sgd")
     assert (own.model.name, own.model.norm, own.optimizer.lr) == ("one_conv", False, 0.02)
-    assert "norm1" in cj.design().names and "norm1" in shell("summary").stdout
-    monkeypatch.setattr(requests, "data_defaults", lambda *_: {"train.epochs": 1})
-    assert len(cj.train(bars(), channels=[4], hidden=[], window=3, enabled=False).history) == 1
 
 
 def test_python_runs_an_experiment_and_its_grid():

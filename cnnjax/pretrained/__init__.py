@@ -1,0 +1,1 @@
+"""Weights that were trained elsewhere: finding them, reading them, and starting from them."""
