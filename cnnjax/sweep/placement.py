@@ -35,8 +35,6 @@ class Job:
     replicas: int
     """How many devices train it, data parallel."""
 
-    width = property(lambda job: job.replicas)
-
     @functools.cached_property
     def cost(self) -> float:
         return sum(t.recipe.forward.cost.multiply_adds * t.examples for t in self.trials)

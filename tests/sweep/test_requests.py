@@ -110,7 +110,7 @@ def test_a_flag_that_shows_one_job_refuses_a_sweep(flags, shell):
 @pytest.mark.parametrize("mistake", [{"window": 200, "channels": [4, 4, 4]}, {"hidden": [10**7]}])
 def test_an_impossible_network_is_refused_before_any_image_is_resized(mistake, own_cache):
     save_bars()
-    with pytest.raises(cj.CnnjaxError, match=r"does not fit|GB"):
+    with pytest.raises(cj.CnnjaxError, match=r"does not fit|limited to|GB"):
         cj.train("npz", path="bars.npz", shape=[500, 500, 3], **TINY | mistake)
     assert sum(file.stat().st_size for file in own_cache.rglob("*")) < 10**5
 
