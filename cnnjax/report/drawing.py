@@ -25,11 +25,13 @@ STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "image.interpolation": "none",
+    # A forced dark mode takes an image of few pixels for an icon, and inverts it.
+    "image.interpolation": "nearest",
+    "savefig.dpi": 200,
     "image.composite_image": False,
 }
 MOST_TICKS = 20
-LEAST_SCALE = 0.8
+LEAST_SCALE = 0.75
 """Below this, a picture's text is too small to read."""
 
 

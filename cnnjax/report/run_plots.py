@@ -138,7 +138,7 @@ def confusion(evaluation: Evaluation) -> Picture:
     side = float(np.clip(0.35 * len(classes), 2.5, 9.5))
     figure, axes = canvas(1.2 * side, side)
     image = axes.imshow(
-        counts, "Blues", norm=PowerNorm(0.4), interpolation="none" if step == 1 else "auto"
+        counts, "Blues", norm=PowerNorm(0.4), interpolation="nearest" if step == 1 else "auto"
     )
     figure.colorbar(image, label="images", shrink=0.8, ticks=MaxNLocator(4, integer=True))
     label_ticks(axes.yaxis, classes, 50)

@@ -78,7 +78,7 @@ def learning_curves(findings: Findings, with_curve: Callable[[Result], Result]) 
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="epoch", ylabel=f"validation {findings.metric_name}, %")
     caption = (
-        f"The second half of training typically added {np.median(gains):+.1f} points. "
+        f"The second half of training typically added {np.median(gains):.1f} points. "
         "Where curves still rise, more epochs could change the ranking. The leading designs' "
         f"best runs are in colour; {len(drawn)} of {len(trials)} runs are drawn."
     )
