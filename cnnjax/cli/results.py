@@ -1,11 +1,18 @@
 """`report` and `ui`: the commands that show what a sweep found."""
 
+import os
 import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cnnjax.cli.parsing import STORE_HELP, data_arguments, parse_with_store, parser_for, take_store
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking.location import Location
+from cnnjax.tracking.records import OUTCOME, Outcome, SweepRun
 
 SWEEP_HELP = "a sweep's name or run id (default: the latest)"
 
@@ -30,11 +37,24 @@ def report(arguments: list[str]) -> None:
     sweep = sweeps[0] if sweeps else None
     image = int(options.image) if (options.image or "").isdecimal() else options.image
     focus = {"run": options.run, "image": image, "filter": options.filter}
-    print(
-        write_report(
-            options.out, sweep, paper=options.paper, **focus, **store, **data_arguments(overrides)
-        )
-    )
+    data = data_arguments(overrides)
+    print(write_report(options.out, sweep, paper=options.paper, **focus, **store, **data))
+
+
+@contextmanager
+def _reporting(location: Location, sweep: SweepRun, wanted: bool) -> Iterator[None]:
+    """Attach the sweep's report while the server starts. A process of its own frees its memory."""
+    if not wanted:
+        yield
+        return
+    environment = os.environ | {"MLFLOW_TRACKING_URI": location.uri, "JAX_PLATFORMS": "cpu"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "cnnjax", "report", sweep.run_id, f"--out={folder}/a.html"]
+        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+            try:
+                yield
+            finally:
+                process.terminate()
 
 
 def ui(arguments: list[str]) -> None:
@@ -51,12 +71,14 @@ def ui(arguments: list[str]) -> None:
     with reading(location) as opened:
         sweep = opened.sweep(options.sweep, store["experiment"])
         has_view = dashboard.save_view(opened, sweep)
+        has_ended = sweep.tags.get(OUTCOME) == Outcome.FINISHED
+        unreported = has_ended and not opened.holds(sweep.run_id, "report.html")
     if location.is_server:
         print(dashboard.sweep_link(str(location), sweep, has_view))
         return
     port = dashboard.free_port(options.port)
     print(f"Starting MLflow on {location} …", flush=True)
-    with dashboard.serving(location, port) as server:
+    with _reporting(location, sweep, unreported), dashboard.serving(location, port) as server:
         print(dashboard.sweep_link(f"http://{dashboard.HOST}:{port}", sweep, has_view))
         print("Open that link. Ctrl-C stops the server.", flush=True)
         raise CnnjaxError(f"MLflow's server stopped with status {server.wait()}")

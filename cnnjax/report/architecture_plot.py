@@ -40,6 +40,7 @@ def stages_of(summary: Summary) -> list[Stage]:
             stages[-1].notes.append(notes[-1] if notes else kind)
         else:
             inputs = [holding[name] for name in layer.inputs]
+            notes += ["blur"] * (kind == "blur_pool")
             if inputs[1:]:
                 notes.append("sum")
             elif layer.output_shape[1:] and layer.local_field:
@@ -62,7 +63,7 @@ def _shortened(stages: list[Stage]) -> list[Stage]:
     for merge in [stage for stage in stages if stage.inputs[1:]]:
         fork = max(set.intersection(*map(_lineage, merge.inputs)), key=stages.index)
         start, end = stages.index(fork) + 1, stages.index(merge)
-        merge.inputs, merge.notes[0] = [fork, fork], f"block of {end - start}"
+        merge.inputs, merge.notes[0] = [fork, fork], f"{end - start} layers, sum"
         stages = stages[:start] + stages[end:]
     if (extra := len(stages) - MOST_ROWS + 1) > 1:
         head, tail = stages[: MOST_ROWS // 2], stages[MOST_ROWS // 2 + extra :]

@@ -6,12 +6,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cnnjax.errors import CnnjaxError
+from cnnjax.statistics.findings import OWN_NOTE
 
 SIGNATURE = "cnnjax report"
 MARKS = {
     ".html": "<title>[^<]* · cnnjax</title>",
     ".csv": "\\A(\ufeff)?name,.*,images_per_second,.*reason,run_id\r?\n",
-    ".md": f"\\A<!-- {SIGNATURE} -->",
+    ".md": f"\\A{OWN_NOTE}",
     ".tex": f"\\A% {SIGNATURE}",
     ".svg": f"<dc:title>{SIGNATURE}</dc:title>",
     ".pdf": f"/Creator \\({SIGNATURE}\\)",

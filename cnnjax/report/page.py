@@ -43,7 +43,7 @@ class Page:
             ".csv": lambda: as_csv(trial_frame(list(self.trials))),
         }
         if findings := self.findings:
-            forms[".md"] = lambda: f"<!-- {SIGNATURE} -->\n{findings.markdown}\n".encode()
+            forms[".md"] = lambda: f"{findings.markdown}\n".encode()
             forms[".tex"] = lambda: f"% {SIGNATURE}\n{findings.table.latex}\n".encode()
         return forms[suffix]()
 

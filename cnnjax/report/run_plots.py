@@ -150,6 +150,12 @@ def confusion(evaluation: Evaluation) -> Picture:
             column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=7
         )
     caption = f"{100 * evaluation.accuracy:.2f}% right, of {counts.sum():,} held-out images."
+    if np.count_nonzero(counts.sum(0)) == 1:
+        caption += " It gives one answer for every image."
+    caption += (
+        f" Balanced accuracy is {evaluation.balanced_accuracy:.1%}, and the commonest class alone"
+        f" gives {evaluation.majority_share:.1%}."
+    )
     errors = counts * ~np.eye(len(counts), dtype=bool)
     if errors.any():
         true, said = (classes[at] for at in np.unravel_index(errors.argmax(), errors.shape))

@@ -10,11 +10,12 @@ from cnnjax.statistics.effects import Effect, Reversal, effects, judged, reversa
 from cnnjax.statistics.grid import Grid
 from cnnjax.statistics.rates import RATE, at_best_rates
 from cnnjax.statistics.sample import Sample
-from cnnjax.tracking.records import Outcome, Result
+from cnnjax.tracking.records import Outcome, Result, ranking_metric
 
 
 @dataclass(frozen=True)
 class Analysis:
+    metric: str
     grid: Grid
     """What the effects compare: each design at its best rate."""
     effects: dict[str, list[Effect]]
@@ -45,7 +46,8 @@ class Analysis:
         factors = {key: found[key] for key in grid.levels}
         choice = recommend(finished, ranking, factors, opposed)
         samples = [c.sample for cell in swept.cells.values() for c in cell.curves.values()]
-        return cls(grid, found, opposed, ranking, choice, epoch, list(dict.fromkeys(samples)))
+        metric, splits = ranking_metric(list(trials)), list(dict.fromkeys(samples))
+        return cls(metric, grid, found, opposed, ranking, choice, epoch, splits)
 
     @property
     def images(self) -> int:

@@ -8,6 +8,8 @@ from cnnjax.statistics.sample import Sample, Score
 
 DECLINE = 3
 """Standard errors by which a run must fall from its peak before an earlier epoch counts."""
+MOST_AVERAGED = 0.6
+"""Of a run's epochs."""
 ONE_ANSWER = 0.99
 
 
@@ -56,14 +58,15 @@ class Curve:
 def plateau(designs: Sequence[Sequence[Curve]]) -> int:
     """How many last epochs to average, which steadies the images that lie on a boundary.
 
-    It is the same for all designs: at most half, and only as many as move no design's score by
-    a standard error.
+    It is the same for all designs, and only as many as move no design's score by two standard
+    errors, nor one more than another by one.
     """
-    most = min((len(curve.scores) // 2 for curves in designs for curve in curves), default=1)
-    for curves in designs:
-        backwards = np.mean([curve.scores[::-1][: max(most, 1)] for curve in curves], 0)
-        drift = np.cumsum(backwards) / np.arange(1, len(backwards) + 1) - backwards[0]
-        samples = {curve.sample for curve in curves}
-        error = curves[0].sample.standard_error(backwards[0]) / np.sqrt(len(samples))
-        most = min([most, *np.flatnonzero(np.abs(drift) > error).tolist()])
-    return max(most, 1)
+    shortest = min((len(curve.scores) for curves in designs for curve in curves), default=0)
+    if (most := int(MOST_AVERAGED * shortest)) < 2:
+        return 1
+    backwards = np.array([np.mean([c.scores[::-1][:most] for c in own], 0) for own in designs])
+    drifts = np.cumsum(backwards, 1) / np.arange(1, most + 1) - backwards[:, :1]
+    splits = len({curve.sample for curve in designs[0]})
+    error = designs[0][0].sample.standard_error(backwards[:, 0].max()) / np.sqrt(splits)
+    moved = (np.abs(drifts).max(0) > 2 * error) | (np.ptp(drifts, 0) > error)
+    return int(np.append(moved, True).argmax())

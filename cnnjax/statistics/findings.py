@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cnnjax.statistics import words
+from cnnjax.statistics import answer, words
 from cnnjax.statistics.analysis import Analysis
 from cnnjax.statistics.designs import Design
-from cnnjax.statistics.effects import ALL_PAIRS_UP_TO, Effect, extremes
+from cnnjax.statistics.effects import Effect, extremes
 from cnnjax.statistics.notes import notes
 from cnnjax.statistics.ranking import Table, escaped, ranking_table
-from cnnjax.tracking.records import Outcome, Result, ranking_metric, short_keys
+from cnnjax.tracking.records import Outcome, Result, ranked, short_keys
 
 ANSWER = "answer.json"
 """On the run of a sweep that `compare` made."""
+OWN_NOTE = "<!-- cnnjax report -->"
+"""Markdown that starts otherwise is the user's."""
 STAGE = "stage"
 SEARCH, FINAL = "search", "final"
 """Among its settings, the stage of a trial of `compare` that is not a repeat."""
@@ -82,12 +84,8 @@ class Findings:
         return {self.factors[key]: extremes(own) for key, own in self.analysis.effects.items()}
 
     @property
-    def metric(self) -> str:
-        return ranking_metric(self.results)
-
-    @property
     def metric_name(self) -> str:
-        return self.metric.replace("_", " ")
+        return self.analysis.metric.replace("_", " ")
 
     @property
     def sentences(self) -> dict[str, list[str]]:
@@ -100,75 +98,17 @@ class Findings:
 
     @property
     def headline(self) -> str:
-        if not self.designs:
-            return "No trial has a validation score."
-        if not (best := self.recommended):
-            return "No design can be recommended: none was stable in all its repeats."
-        verb = "Recommended:" if self.designs[1:] else "Result of"
-        headline = f"{verb} {best.name}, with {best.val}% {self.metric_name} on validation"
-        share, balanced = self.analysis.majority_share, best.balanced_accuracy
-        if self.analysis.is_imbalanced and self.metric == "accuracy":
-            headline += f" (balanced {balanced:.1%}; the commonest class alone gives {share:.1%})"
-        return f"{headline}."
-
-    @property
-    def verdicts(self) -> list[str]:
-        """A line for each factor, and for each interaction that reverses one."""
-        names, levels = self.factors, self.analysis.grid.levels
-        lines = []
-        for key, own in self.analysis.effects.items():
-            few = len({level for e in own for level in e.in_order()}) <= ALL_PAIRS_UP_TO
-            name = names[key] if key in levels else f"{names[key]}, averaged over the designs"
-            lines.append(words.factor_verdict(name, extremes(own), few))
-        return lines + [
-            words.reversal_sentence(reversal, names[reversal.factor], names[reversal.condition])
-            for reversal in self.analysis.reversals
-        ]
+        return answer.headline(self.analysis)
 
     @property
     def advice(self) -> list[str]:
         """What to know about the recommendation, and about designs that cannot be recommended."""
-        lines = [self._final_sentence]
-        if choice := self.analysis.recommendation:
-            lines += [self._chance_sentence, words.cost_sentence(choice.design)]
-            if self.designs[1:]:
-                lines.append(words.cheapest_sentence(choice))
-            if (top := self.designs[0]) is not choice.design:
-                lines.append(f"{top.name} scored higher, but within noise and with a beaten level.")
-        elif (share := self.analysis.majority_share) is not None:
-            lines.append(f"The commonest class alone gives {share:.1%} accuracy.")
-        lines += [
-            f"Unstable: {design.name} {words.failure(design)}."
-            for design in self.designs
-            if not design.is_stable
-        ]
-        return [line for line in (*lines, self.stop) if line]
+        luckiest = None if self.planned else next(iter(ranked(self.results)), None)
+        return [*answer.advice(self.analysis, self.final, luckiest), *filter(None, [self.stop])]
 
     @property
-    def _final_sentence(self) -> str:
-        if self.final is None:
-            return ""
-        trained = "Trained on all images but the test's"
-        if self.final.outcome is not Outcome.FINISHED:
-            return f"{trained}, it gave no model: {self.final.reason or self.final.outcome}."
-        scores = [
-            f"{self.final.metrics[key]:.2%} {key.removeprefix('test_').replace('_', ' ')}"
-            for key in dict.fromkeys(("test_accuracy", f"test_{self.final.metric}"))
-            if key in self.final.metrics
-        ]
-        score = f"it scores {' and '.join(scores)} on test" if scores else "it has no test score"
-        return f"{trained}, {score}."
-
-    @property
-    def _chance_sentence(self) -> str:
-        best, samples = self.recommended, self.analysis.samples
-        if not (best and best.val and samples):
-            return ""
-        balanced = self.metric == "balanced_accuracy"
-        constant = 1 / len(samples[0].sizes) if balanced else self.analysis.majority_share or 0
-        if best.val.mean - (best.val.margin or 0) > constant + 1e-9:
-            return ""
-        return f"That is not measurably better than always giving one answer ({constant:.1%})."
+    def verdicts(self) -> list[str]:
+        return list(answer.verdicts(self.analysis))
 
     @property
     def answer(self) -> str:
@@ -178,7 +118,7 @@ class Findings:
     def markdown(self) -> str:
         lines = [f"**{escaped(self.headline)}**", *map(escaped, self.advice)]
         verdicts = "\n".join(f"- {escaped(line)}" for line in self.verdicts)
-        return "\n\n".join(filter(None, [*lines, verdicts, self.table.markdown]))
+        return "\n\n".join(filter(None, [OWN_NOTE, *lines, verdicts, self.table.markdown]))
 
     @property
     def notes(self) -> list[str]:
@@ -186,7 +126,7 @@ class Findings:
 
     @property
     def table(self) -> Table:
-        return ranking_table(self.analysis, self.metric)
+        return ranking_table(self.analysis)
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
@@ -205,7 +145,7 @@ class Findings:
         }
         return {
             "answer": self.answer,
-            "metric": self.metric,
+            "metric": self.analysis.metric,
             "recommended": _plain(self.recommended),
             "cheapest": _plain(self.cheapest),
             "best": final,

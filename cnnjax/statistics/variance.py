@@ -17,12 +17,10 @@ from cnnjax.statistics.sample import Score
 
 CAUTION = 0.8
 """The confidence of the upper bound on a spread, for `Estimate.cautious_margin`."""
-DEGREES_PER_REPEAT = 3
-"""A few repeats can hide the seeds' noise, so they limit the degrees of freedom of the whole."""
-LASTING_SHARE, TRAINING_SETS_SHARE = 1 / 5, 1 / 3
-"""What cannot be measured until every split is repeated, as found on MNIST and Fashion-MNIST: the
-share of the images' part that all seeds have in common, and the training sets' share of what
-the splits differ by beyond it."""
+LASTING_SHARE, TRAINING_SETS_SHARE = 1 / 10, 1 / 3
+"""What cannot be measured until every split is repeated: the share of the images' part that all
+seeds have in common, and the training sets' share of what the splits differ by beyond it. They
+were set with experiments/coverage."""
 Part = tuple[float, float]
 """A variance and its degrees of freedom."""
 
@@ -109,7 +107,8 @@ class Block:
         images = float(weights @ self.images @ weights + weights @ weights * self.least_variance)
         images += extra_variance
         seeds, sets = (s.along(weights) if s else None for s in (self.seeds, self.training_sets))
-        most = DEGREES_PER_REPEAT * max(int(np.count_nonzero(weights)) - 1, 1) * (self.repeats - 1)
+        # A few repeats can hide the seeds' noise, so they limit the whole's degrees of freedom.
+        most = max(2 * (int(np.count_nonzero(weights)) - 1), 3) * (self.repeats - 1)
         parts = self._parts(images, seeds, sets)
         variance, degrees = _satterthwaite(parts, most)
         if self.repeats < 2 or variance < 1e-18:

@@ -81,9 +81,7 @@ def failure(design: Design) -> str:
 
 def cheapest_sentence(choice: Recommendation) -> str:
     cheapest, gap = choice.cheapest, choice.shortfall
-    if cheapest is None:
-        return ""
-    if gap is None:
+    if cheapest is None or gap is None:
         return "It is also the cheapest design that is not measurably worse."
     measure = 0 if cheapest.cost[0] < choice.design.cost[0] else 1
     share = cheapest.cost[measure] / choice.design.cost[measure]

@@ -83,8 +83,10 @@ def seeds_to_match(draws: list[list[Effect]], half_width: float) -> tuple[int, f
     return seeds, float(np.mean(2 * norm.cdf(widths / np.sqrt(per_draw + per_seed / seeds)) - 1))
 
 
-def study(images: np.ndarray, labels: np.ndarray, draws: int, size: int = IMAGES) -> str:
-    order = np.random.default_rng(0).permutation(len(labels))[: draws * size].reshape(draws, size)
+def study(images: np.ndarray, labels: np.ndarray, draws: int, seed: int) -> str:
+    order = (
+        np.random.default_rng(seed).permutation(len(labels))[: draws * IMAGES].reshape(draws, -1)
+    )
     compared, alone, differences = [], [], []
     for number, chosen in enumerate(tqdm(order, "Draws", disable=None)):
         data, seeds = (images[chosen], labels[chosen]), REPEATS * number + np.arange(REPEATS)
@@ -110,6 +112,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", help="MNIST's or Fashion-MNIST's four IDX archives")
     parser.add_argument("--draws", type=int, default=24)
+    parser.add_argument("--seed", type=int, default=0, help="of the draws")
     options = parser.parse_args()
     collection = load_collection(DataConfig(source="idx", path=options.folder), None)
-    print(study(collection.images, collection.labels, options.draws))
+    print(study(collection.images, collection.labels, options.draws, options.seed))

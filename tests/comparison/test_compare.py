@@ -42,7 +42,7 @@ def test_every_image_is_used_and_the_answer_is_the_same_everywhere(caplog):
     assert len(best.model.record["train"]) == 216
     scored = cj.evaluate("best", data=bars())
     assert (len(scored.labels), scored.accuracy) == (24, best.test_accuracy)
-    assert f"{best.test_accuracy:.2%} accuracy on test" in found.answer
+    assert f"it scores {best.test_accuracy:.2%} on" in found.answer
 
     report = cj.write_report(data=bars())
     assert report.findings.as_dict() == found.as_dict()

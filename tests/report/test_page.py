@@ -1,5 +1,7 @@
 import base64
 import dataclasses
+import io
+import itertools
 import re
 import shutil
 import signal
@@ -16,11 +18,24 @@ import pytest
 import cnnjax as cj
 from cnnjax.api.settings import loader
 from cnnjax.report import sweep_plots
+from cnnjax.report.architecture_plot import architecture, stages_of
 from cnnjax.report.drawing import styled
+from cnnjax.report.heat_maps import heat_map
 from cnnjax.report.inspection import exciting_patches, signals
 from cnnjax.report.run_report import Focus, build_run_report
 from cnnjax.statistics.findings import Findings
-from tests.helpers import TINY, Runs, answers, assert_close, bars, start, train, unused_port
+from tests.helpers import (
+    TINY,
+    Runs,
+    answers,
+    assert_close,
+    bars,
+    start,
+    train,
+    unused_port,
+    wait_until,
+)
+from tests.statistics.trials import repeats
 
 CLASSES = np.array(["<script>alert(1)</script>", "$a_{b$ 猫", "=1+1"])
 TITLE = "<i>pools</i> & more"
@@ -80,6 +95,90 @@ def test_a_report_replaces_only_files_that_were_named_or_are_its_own(project, sh
     refusal = shell("report", store, "--out", "fig.docx")
     assert (refusal.returncode, Path("fig.docx").exists()) == (1, False)
     assert "ends in .html" in refusal.stderr
+
+
+def test_figures_and_tables_for_a_paper(project, shell):
+    store = f"tracking.uri={project}/mlflow.db"
+    Path("paper").mkdir()
+    Path("paper/curves.svg").write_text("mine")
+    for _ in range(2):
+        assert shell("report", store, "--paper", "paper", "--out", "all.pdf").returncode == 0
+    assert sorted(file.name for file in Path("paper").glob("*-*")) == ["curves-2.svg"]
+    assert Path("paper/curves.svg").read_text() == "mine"
+    pages = len(re.findall(rb"/Type /Page\b", Path("all.pdf").read_bytes()))
+    assert pages == len(list(Path("paper").glob("*.pdf"))) >= 10
+    assert Path("paper/effects.pdf").read_bytes().startswith(b"%PDF")
+    assert ElementTree.parse("paper/effects.svg").getroot().tag.endswith("svg")
+    assert "\\begin{tabular}" in Path("paper/ranking.tex").read_text()
+    assert "| pool=max window=3" in Path("paper/ranking.md").read_text()
+
+
+def test_each_row_leads_to_its_run_and_the_sweep_keeps_a_users_note(project, shell, monkeypatch):
+    monkeypatch.chdir(project)
+    findings, runs = cj.write_report().findings, Runs()
+    ids = re.findall(r"cnnjax predict (\w+) IMAGE", Path("report.html").read_text())
+    assert ids == [design.run_id[:8] for design in findings.designs]
+    assert cj.load(ids[1]).classes == tuple(sorted(CLASSES))
+    (sweep,), note = runs.sweeps, "mlflow.note.content"
+    assert findings.headline in sweep.data.tags[note]
+    runs.client.set_tag(sweep.info.run_id, note, "mine")
+    cj.write_report()
+    assert Runs().sweeps[0].data.tags[note] == "mine"
+    runs.client.delete_tag(sweep.info.run_id, note)
+
+
+def test_a_heat_map_of_noise_is_nearly_one_colour():
+    def colour_range(gain):
+        points = itertools.product(range(2), range(3))
+        designs = [
+            repeats(0.8 + gain * pool, noise=0.05, window=w, pool=pool) for w, pool in points
+        ]
+        picture = heat_map(Findings.of([run for own in designs for run in own]), "window", "pool")
+        (image,) = picture.figure.axes[0].images
+        return np.ptp(image.norm(image.get_array()))
+
+    assert colour_range(0) < 0.4
+    assert colour_range(0.08) == pytest.approx(1)
+
+
+def test_skips_are_drawn_and_a_deep_network_stays_small():
+    net = cj.design("vgg_small", channels=[4], residual=True, pool="blur", head="avg")
+    merge = next(stage for stage in stages_of(cj.summarize(net)) if stage.kind == "residual")
+    assert [stage.name for stage in merge.inputs] == ["conv2", "skip1"]
+    assert architecture(cj.summarize(cj.design("resnet50"))).figure.get_figheight() < 11
+    run = train(model="vgg_small", residual=True, pool="blur", head="avg", epochs=1)
+    focus = Focus(data=lambda own: loader({"source": "arrays"}, bars(), {}))
+    titles = [picture.title for picture in build_run_report("", run.model, None, focus).pictures]
+    assert "What excites the filters of conv2" in titles
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_the_page_fits_a_phone_and_a_forced_dark_mode_leaves_its_pictures_alone(project):
+    from PIL import Image
+    from playwright.sync_api import sync_playwright
+
+    (file, _) = cj.write_report(uri=f"{project}/mlflow.db").files
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        shots = []
+        for dark in False, True:
+            page = browser.new_page(viewport={"width": 390, "height": 800})
+            session = page.context.new_cdp_session(page)
+            session.send("Emulation.setAutoDarkModeOverride", {"enabled": dark})
+            page.goto(file.absolute().as_uri())
+            frames = page.locator(".frame").all()
+            shots.append(
+                [np.array(Image.open(io.BytesIO(own.screenshot())), int) for own in frames]
+            )
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.locator(".headline").bounding_box()["y"] < 300
+        rights = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+        assert max(page.locator("td").evaluate_all(rights)) <= 390
+        scales = "images => images.map(image => image.width / image.naturalWidth)"
+        assert min(page.locator("img").evaluate_all(scales)) > 0.74
+    for light, forced in zip(*shots, strict=True):
+        assert np.abs(light - forced)[2:-2, 2:200].mean() < 1
 
 
 def test_a_checkpoint_is_pictured_with_a_chosen_image(shell):
@@ -177,6 +276,9 @@ def test_the_dashboard_opens_on_the_sweep_and_compares_its_runs(project):
                 4, timeout=90_000
             )
             page.screenshot(path="runs.png")
+            runs = Runs(folder=project)
+            sweep = runs.sweeps[0].info.run_id
+            wait_until(lambda: "report.html" in [f.path for f in runs.client.list_artifacts(sweep)])
             page.locator(".ag-header-select-all input:visible").first.check()
             page.get_by_role("button", name="Compare").click()
             axes = page.locator(".parcoords .axis-title")
