@@ -25,10 +25,9 @@ STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    # A forced dark mode takes an image of few pixels for an icon, and inverts it.
+    # A forced dark mode takes a small image for an icon, and inverts it; so draw few, large ones.
     "image.interpolation": "nearest",
     "savefig.dpi": 200,
-    "image.composite_image": False,
 }
 MOST_TICKS = 20
 LEAST_SCALE = 0.75

@@ -45,7 +45,7 @@ def heat_map(findings: Findings, rows: str, columns: str) -> Picture | None:
         return None
     means *= 100
     top, spread = np.nanmax(means), np.nanmax(means) - np.nanmin(means)
-    span = max(spread, 100 * LEAST_MARGINS * (margin or UNKNOWN_MARGIN))
+    span = min(max(spread, 100 * LEAST_MARGINS * (margin or UNKNOWN_MARGIN)), top)
     figure, axes = canvas(3.6, 2.4)
     image = axes.imshow(means, "viridis", vmin=top - span, vmax=top, aspect="auto")
     figure.colorbar(image, label=f"validation {findings.metric_name}, %")

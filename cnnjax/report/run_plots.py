@@ -171,13 +171,14 @@ def mistakes(evaluation: Evaluation, images: np.ndarray) -> Picture | None:
     worst = wrong[np.argsort(-confidence[wrong])][:MISTAKES]
     if not len(worst):
         return None
-    columns, rows = min(len(worst), PER_ROW), math.ceil(len(worst) / PER_ROW)
+    columns, rows = PER_ROW, math.ceil(len(worst) / PER_ROW)
     figure, axes = canvas(0.92 * columns, 0.92 * 1.35 * rows, bare=True)
+    show(axes, np.full((1, 1, 1), 255), size=columns)  # so that even one makes a large image
     for position, row in enumerate(worst):
         left, top = position % PER_ROW, position // PER_ROW * 1.35
         show(axes, images[evaluation.index[row]], left, top, 0.9)
         true, said = (
-            clipped(evaluation.classes[c[row]], 10)
+            clipped(evaluation.classes[c[row]], 8)
             for c in (evaluation.labels, evaluation.predictions)
         )
         axes.text(

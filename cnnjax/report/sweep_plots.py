@@ -48,11 +48,9 @@ def effect_plot(findings: Findings) -> Picture | None:
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.axvline(0, color="0.3", linewidth=0.8)
     axes.set(xlabel=f"points of {findings.metric_name}", ylim=(len(rows) - 0.5, -0.5))
-    real = sum(effect.significant for _, effect in rows)
-    caption = (
-        f"{real or 'None'} of these {len(rows)} can be told from noise{', in blue' * bool(real)}. "
-        "Bars are 95% intervals."
-    )
+    caption = "Bars are 95% intervals. No difference can be told from noise."
+    if any(effect.significant for _, effect in rows):
+        caption = "Bars are 95% intervals. A blue difference is real; a grey one could be noise."
     return Picture.of(figure, "effects", "Effects", caption)
 
 

@@ -39,8 +39,8 @@ def advice(analysis: Analysis, final: Result | None, luckiest: Result | None) ->
             yield f"{top.name} scored higher, but within noise and with a level that is beaten."
         if luckiest and not best.settings.items() <= luckiest.settings.items():
             yield (
-                f"`best` names {luckiest.name}, which had the highest single epoch, as luck can "
-                f"give. The recommended design's best run is {best.run_id}."
+                f"`best` names {luckiest.name}, the run with the highest single epoch, which "
+                f"may be luck. The recommended design's best run is {best.run_id}."
             )
     elif (share := analysis.majority_share) is not None:
         yield f"The commonest class alone gives {share:.1%} accuracy."

@@ -21,10 +21,10 @@ def _intervals(analysis: Analysis, planned: bool) -> Iterator[str]:
     elif analysis.samples:
         images = counted(analysis.images, "validation image")
         claims = f" “Beats” allows for making {comparisons} comparisons." * (comparisons > 1)
-        yield f"Each ± is a 95% interval over the seeds and the choice of {images}.{claims}"
+        yield f"Intervals are 95%, over the seeds and the choice of {images}.{claims}"
         if len(analysis.samples) == 1:
             advice = "" if planned else "; `cnnjax compare` uses folds"
-            yield f"It leaves out the choice of training images, which never varied{advice}."
+            yield f"They leave out the choice of training images, which never varied{advice}."
     elif repeats:
         yield (
             "Some runs kept no result for each image, as in 0.3.0. So the intervals cover only the "
