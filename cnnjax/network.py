@@ -95,6 +95,9 @@ class Network:
     def steps(self, lowering: str, fixed_images: bool = False) -> tuple[Step, ...]:
         return lower(self.nodes, resolve(lowering), fixed_images, self.frozen)
 
+    def with_frozen(self, count: int) -> "Network":
+        return Network(self.input_shape, self.layers, self.names, count)
+
     def replacing(self, others: Mapping[str, Layer]) -> "Network":
         """With other layers under these names."""
         names = iter(self.names)

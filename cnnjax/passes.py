@@ -1,6 +1,5 @@
 """The forward pass and the delta rules: one loop each over a network's steps."""
 
-import dataclasses
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -66,8 +65,8 @@ class Trace:
 def trace(params: Params, images: Array, mode: Mode, steps: tuple[Step, ...]) -> Trace:
     modes, values = [], [images]
     for step in steps:
-        own = {"train": mode.train and not step.frozen, "batch_last": step.batch_last}
-        modes.append(dataclasses.replace(mode, keys=_keys(step, mode), **own))
+        train = mode.train and not step.frozen
+        modes.append(Mode(train, _keys(step, mode), mode.devices, step.batch_last))
         x = gather(values, step.inputs)
         values.append(step.forward(params.get(step.name, {}), x, modes[-1]))
     return Trace(params, steps, modes, values)

@@ -48,7 +48,8 @@ def _pattern(model: ModelConfig) -> Iterator[Description]:
     unit = [{"type": "norm"}] * model.norm + [{"type": "activation"}]
     convs = min(1 if model.convs is None else model.convs, MOST_LAYERS)
     for filters in model.channels or ():
-        stage = [{"type": "conv", "filters": filters, "bias": not model.norm}, *unit] * convs
+        conv = {"type": "conv", "filters": filters, "bias": not model.norm}
+        stage: list[Any] = [conv, *unit] * convs
         yield from _block(stage[:-1]) if model.residual and stage else stage
         yield {"type": "pool"}
     yield from _dense_layers(model, unit)
@@ -59,7 +60,7 @@ def _block(body: list[Any]) -> list[Description]:
 
 
 def _dense_layers(model: ModelConfig, unit: list[Any]) -> Iterator[Description]:
-    dropout = [] if model.dropout is None else [{"type": "dropout"}]
+    dropout: list[Any] = [] if model.dropout is None else [{"type": "dropout"}]
     for units in model.hidden or ():
         yield from [*dropout, {"type": "dense", "units": units, "bias": not model.norm}, *unit]
     yield from [*dropout, {"type": "dense", "init": "lecun"}]

@@ -13,8 +13,9 @@ from cnnjax.config import AugmentConfig
 from cnnjax.execution.augment import views
 from cnnjax.execution.cost import Cost
 from cnnjax.layers import Mode
+from cnnjax.layers.linear import Product
 from cnnjax.lowerings import Step
-from cnnjax.network import Network, Params
+from cnnjax.network import Network, Params, merge
 from cnnjax.passes import trace
 from cnnjax.platforms import Platform
 
@@ -55,13 +56,31 @@ class Forward:
         return x.astype(jnp.bfloat16 if self.precision == "bf16" else jnp.float32)
 
     def logits(self, params: Params, scaling: Scaling, images: Array) -> Array:
-        x = self.inputs(jnp.concatenate(views(self.augment, images)), scaling)
-        z = trace(params, x, Mode(), self.steps).output.astype(jnp.float32)
-        return z.reshape(-1, len(images), *z.shape[1:]).mean(0)
+        """As in evaluation, for a network that ends in logits or in features."""
+        # With nothing left to learn, the lowering may choose other forms.
+        fixed = self.network.with_frozen(len(self.network.nodes))
+        steps = fixed.steps(self.lowering, fixed_images=True)
+        params = prepared(params, steps)
 
-    def logits_in_chunks(self, params: Params, scaling: Scaling, images: Array) -> Array:
+        def of_chunk(images: Array) -> Array:
+            x = self.inputs(jnp.concatenate(views(self.augment, images)), scaling)
+            z = trace(params, x, Mode(), steps).output.astype(jnp.float32)
+            return z.reshape(-1, len(images), *z.shape[1:]).mean(0)
+
         chunk = math.gcd(len(images), self.cost.chunk or len(images))
         if chunk == len(images):
-            return self.logits(params, scaling, images)
-        chunks = images.reshape(-1, chunk, *images.shape[1:])
-        return lax.collapse(lax.map(functools.partial(self.logits, params, scaling), chunks), 0, 2)
+            return of_chunk(images)
+        return lax.collapse(lax.map(of_chunk, images.reshape(-1, chunk, *images.shape[1:])), 0, 2)
+
+
+def prepared(params: Params, steps: tuple[Step, ...]) -> Params:
+    """With what a form would do to its weights for every chunk done once."""
+    products = (
+        (s.name, s.layer.in_layout(s.batch_last)) for s in steps if isinstance(s.layer, Product)
+    )
+    ready = {
+        name: {"w": core.prepare(params[name]["w"])}
+        for name, core in products
+        if hasattr(core, "prepare")
+    }
+    return merge(params, ready)

@@ -24,6 +24,8 @@ from cnnjax.execution.fusion import Fusion
 from cnnjax.losses import LOSSES, Loss
 from cnnjax.network import Params
 
+LEAST_CHUNKS = 16
+"""In a call, which gets its scratch memory anew from the system and prepares the weights."""
 SCRATCH_BYTES = 128 << 10
 """Networks that need more for an image get smaller blocks."""
 
@@ -43,7 +45,7 @@ def scoring_program(forwards: tuple[Forward, ...], spread: Devices, brief: bool)
     fusion = Fusion(forwards)
 
     def score(params: tuple, scalings: tuple, images: Array) -> tuple:
-        one = functools.partial(Forward.logits_in_chunks, images=images)
+        one = functools.partial(Forward.logits, images=images)
         scores = fusion.unstack(fusion.map(one, fusion.stack(params), fusion.stack(scalings)))
         return lax.all_gather(scores, AXIS, tiled=True) if spread else scores
 
@@ -68,7 +70,7 @@ class Scorer:
         self.program = scoring_program(tuple(forwards), spread(self.devices), brief)
         most = forwards[0].platform.scoring_images
         fitting = most * SCRATCH_BYTES // sum(forward.cost.scratch_bytes for forward in forwards)
-        fitting = max(fitting, *(forward.cost.chunk or 1 for forward in forwards))
+        fitting = max(fitting, LEAST_CHUNKS * (forwards[0].cost.chunk or 0))
         each = min(most, fitting, 2 * math.ceil(examples / len(self.devices)) - 1)
         self.block = len(self.devices) << (max(each, 1).bit_length() - 1)
 

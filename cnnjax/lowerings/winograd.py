@@ -134,12 +134,16 @@ class Winograd:
         both = _unmix(matrix, across.reshape(1, TILE, outer, rows.outputs, -1), rows)
         return both.reshape(outer, rows.length, columns.length, inner).astype(like.dtype)
 
-    def _filters(self, w: Array) -> Array:
-        return lax.collapse(_mix_window(self._filter_matrix, hold(w)), 0, 2)
+    def prepare(self, w: Array) -> Array:
+        """The filters at each point. `product` takes these too, so that a loop need not redo it."""
+        if w.ndim == 3:
+            return w
+        filters = _mix_window(self._filter_matrix, hold(w.mT if self.batch_last else w))
+        return lax.collapse(filters, 0, 2)
 
     def _through(self, w: Array, values: Array) -> Array:
         """Sum over the third axis of `w`."""
-        return self._filters(w.mT) @ values if self.batch_last else values @ self._filters(w)
+        return self.prepare(w) @ values if self.batch_last else values @ self.prepare(w)
 
     def _sees_something(self, x: Array) -> Array:
         seen = hold(jnp.abs(x).max(0 if self.batch_last else 3, keepdims=True))
@@ -161,5 +165,5 @@ class Winograd:
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
         deltas = self._at_points(self._output_matrix, delta, self._output_tiles)
         # With channels last, the forward pass has made these filters already.
-        values = self._through(w.mT, deltas) if self.batch_last else deltas @ self._filters(w).mT
+        values = self._through(w.mT, deltas) if self.batch_last else deltas @ self.prepare(w).mT
         return self._from_points(INPUT_MATRIX, values, self._input_tiles, x)

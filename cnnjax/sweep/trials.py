@@ -59,7 +59,7 @@ class Trial:
     @property
     def start(self) -> str | None:
         """A hash of the weights that it starts from."""
-        return self.request.pretrained and self.request.pretrained.fingerprint
+        return self.request.pretrained.fingerprint if self.request.pretrained else None
 
     @property
     def inputs(self) -> tuple:

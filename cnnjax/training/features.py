@@ -39,7 +39,9 @@ class Features:
         key = body, _digest(*jax.tree.leaves((params, scaling)))
         with _LOCK:
             kept = _KEPT.setdefault(data, {})
-            kept[key] = kept.pop(key, None) or Features(body, params, scaling, data.images)
+            kept[key] = (
+                kept.pop(key) if key in kept else Features(body, params, scaling, data.images)
+            )
             room = FEATURES_SHARE * memory_bytes()
             while len(kept) > 1 and sum(own.values.nbytes for own in kept.values()) > room:
                 del kept[next(iter(kept))]

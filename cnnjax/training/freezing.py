@@ -26,7 +26,7 @@ def freeze(network: Network, last: str) -> Network:
         count -= 1
     if count > output:
         raise CnnjaxError(f"train.freeze={last} leaves nothing to train")
-    return Network(network.input_shape, network.layers, network.names, count)
+    return network.with_frozen(count)
 
 
 def cut(network: Network, config: Config, images: int) -> tuple[Network | None, Network]:

@@ -38,7 +38,7 @@ def make_recipe(
     changes = config.augment.model_copy(update=warps)
     lowering = resolve(train.lowering, platform)
     forward = Forward(rest, lowering, train.precision, train.loss, changes, platform)
-    frozen = body and dataclasses.replace(forward, network=body)
+    frozen = dataclasses.replace(forward, network=body) if body else None
     return Recipe(forward, train.gradients, Method.of(config.optimizer), frozen)
 
 

@@ -86,7 +86,7 @@ def transfer(work: Work) -> float:
     table = Path(work["table"])
     rows = list(csv.DictReader(table.read_text().splitlines()))
     pictures = (Image.open(table.parent / row["path"]).convert("RGB") for row in rows)
-    x = torch.tensor(np.stack([own.resize((WIDTH, HEIGHT)) for own in pictures]), device=DEVICE)
+    x = torch.tensor(np.array([own.resize((WIDTH, HEIGHT)) for own in pictures]), device=DEVICE)
     y = torch.tensor(
         np.unique([row["label"] for row in rows], return_inverse=True)[1], device=DEVICE
     )
