@@ -2,7 +2,7 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from cnnjax.files import absolute, digest
 from cnnjax.geometry import Shape
 
 SHAPE_LIMIT = 4096
+Found = Listing | tuple[list[Path], Callable[[], Supply]]
+"""Image files, or else the files to watch for changes and how to read them."""
 
 
 def load_collection(
@@ -96,36 +98,43 @@ def _load_tfds(config: DataConfig, path: Path | None, request: Request) -> Colle
 
 
 def _load_local(config: DataConfig, path: Path, request: Request) -> Collection:
-    source, files = config.source, []
-    if source == "npz":
-        files = [path]
-    elif source == "cifar10":
-        found = [*path.glob("*.bin"), *path.glob("*/*batch*.bin"), *path.glob("*binary.tar*")]
-        files = sorted(found) if path.is_dir() else [path]
-    elif source not in ("folder", "csv") and not (files := list(find_idx(path).values())):
+    found = LOCAL[config.source](path, request)
+    if isinstance(found, Listing):
+        return load_listing(["files", str(path)], found, request)
+    files, supply = found
+    name = STANDARD[config.source].named if config.source in STANDARD else lambda own: own
+    return cached([config.source, str(path)], request, file_stamp(files), lambda: name(supply()))
+
+
+def _cifar10(path: Path, request: Request) -> Found:
+    found = [*path.glob("*.bin"), *path.glob("*/*batch*.bin"), *path.glob("*binary.tar*")]
+    files = sorted(found) if path.is_dir() else [path]
+    return (files, lambda: supply_cifar10(files, request)) if files else list_folder(path)
+
+
+def _idx(path: Path, request: Request) -> Found:
+    if not (files := find_idx(path)):
         raise CnnjaxError(f"{path} is not a folder of IDX files such as train-images-idx3-ubyte.gz")
-    if not files:
-        return load_listing(["files", str(path)], list_files(config), request)
-    stamp = file_stamp(files)
-    return cached(
-        [source, str(path)], request, stamp, lambda: _supply(source, path, files, request)
-    )
+    return list(files.values()), lambda: supply_idx(files, request)
 
 
-def _supply(source: str, path: Path, files: list[Path], request: Request) -> Supply:
-    if source == "npz":
-        return supply_npz(path, request)
-    if source == "cifar10":
-        return STANDARD[source].named(supply_cifar10(files, request))
-    supply = supply_idx(find_idx(path), request)
-    return STANDARD[source].named(supply) if source in STANDARD else supply
+LOCAL: dict[str, Callable[[Path, Request], Found]] = {
+    "folder": lambda path, request: list_folder(path),
+    "csv": lambda path, request: list_table(path),
+    "npz": lambda path, request: ([path], lambda: supply_npz(path, request)),
+    "cifar10": _cifar10,
+    **dict.fromkeys(("idx", "mnist", "fashion_mnist"), _idx),
+}
+"""How each source reads `data.path`."""
 
 
 def _download(config: DataConfig, folder: Path) -> Supply:
     from cnnjax.data.downloads import download
 
     files = download(config.source, config.mirror, folder)  # the cache's lock is held
-    return _supply(config.source, folder, files, Request())
+    if config.source == "cifar10":
+        return STANDARD["cifar10"].named(supply_cifar10(files, Request()))
+    return STANDARD[config.source].named(supply_idx(find_idx(folder), Request()))
 
 
 def _resized(whole: Collection, request: Request) -> Supply:

@@ -307,3 +307,9 @@ def test_the_new_layers_train_alike_by_either_gradient():
     assert_close(by_rule.state.params, by_jax.state.params, 1e-4)
     by_rule.model().save("a.safetensors")
     assert cj.load("a.safetensors").network == by_rule.network
+
+
+def test_each_step_is_the_same_to_rounding_on_any_number_of_devices():
+    one_step = {"model": "two_conv", "channels": [4, 4], "batch_size": 999, "epochs": 1} | SGD
+    alone, spread = (run(learner(**one_step), devices=count).state.params for count in (1, 2))
+    assert_close(spread, alone, 1e-6)
