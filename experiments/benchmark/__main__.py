@@ -9,6 +9,7 @@ from pathlib import Path
 from experiments.benchmark import commands, data, training
 
 PARTS = {
+    "sweep": (training.sweep, None),
     "steps": (training.steps, None),
     "shapes": (training.shapes, None),
     "layers": (training.layers, None),

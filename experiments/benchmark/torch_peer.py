@@ -76,11 +76,13 @@ class Trainer:
             self.graph.replay()
 
 
-def run_epoch(trainers: list[Trainer], batches: Tensor) -> None:
+def run_epoch(trainers: list[Trainer], batches: Tensor, rates: list[float] | None = None) -> None:
     if DEVICE == "cuda":
         torch.cuda.synchronize()
-    for index in batches:
+    for step, index in enumerate(batches):
         for trainer in trainers:
+            if rates:
+                trainer.optimizer.param_groups[0]["lr"] = rates[step]
             trainer.step(index)
     if DEVICE == "cuda":
         torch.cuda.synchronize()
@@ -95,13 +97,16 @@ def time_steps(work: Work) -> float:
     return seconds_per_call(lambda: run_epoch(trainers, batches)) / work["steps"]
 
 
+def _scaled(digits: Tensor) -> Tensor:
+    return digits.view(-1, 28, 28, 1).float().sub_(33.3).div_(78.6)
+
+
 def read_mnist(folder: str, split: str) -> tuple[Tensor, Tensor]:
     def read(name: str, header: int) -> Tensor:
         content = gzip.decompress(Path(folder, f"{split}-{name}-ubyte.gz").read_bytes())
         return torch.tensor(np.frombuffer(content, np.uint8, offset=header), device=DEVICE)
 
-    images = read("images-idx3", 16).view(-1, 28, 28, 1).float().sub_(33.3).div_(78.6)
-    return images, read("labels-idx1", 8).long()
+    return _scaled(read("images-idx3", 16)), read("labels-idx1", 8).long()
 
 
 @torch.inference_mode()
@@ -111,35 +116,53 @@ def accuracy(net: nn.Module, images: Tensor, labels: Tensor) -> float:
     return (predictions == labels).float().mean().item()
 
 
-MNIST: dict[str, tuple[Tensor, Tensor]] = {}
+SPLITS = ("train", "val", "test")
+DATA: dict[str, tuple[Tensor, Tensor]] = {}
 
 
 def train_networks(work: Work, networks: list[Work]) -> list[float]:
     """Validate after each epoch, and test the best one, as cnnjax does."""
-    images, labels = MNIST["train"]
+    images, labels = DATA["train"]
     trainers = [Trainer(network, images, labels, work) for network in networks]
-    held, best = len(labels) // 10, [(0.0, trainer.net) for trainer in trainers]
-    for _ in range(work["epochs"]):
-        order = held + torch.randperm(len(labels) - held, device=DEVICE)
-        run_epoch(
-            trainers, order[: len(order) // work["batch"] * work["batch"]].view(-1, work["batch"])
-        )
+    best, steps = [(0.0, own.net) for own in trainers], len(labels) // work["batch"]
+    for epoch in range(work["epochs"]):
+        order = torch.randperm(len(labels), device=DEVICE)[: steps * work["batch"]]
+        progress = (epoch + np.arange(steps) / steps) / work["epochs"]
+        run_epoch(trainers, order.view(steps, -1), _rates(work, progress))
         for position, trainer in enumerate(trainers):
-            score = accuracy(trainer.net, images[:held], labels[:held])
-            if score > best[position][0]:
+            if (score := accuracy(trainer.net, *DATA["val"])) > best[position][0]:
                 best[position] = score, copy.deepcopy(trainer.net)
-    return [accuracy(net, *MNIST["t10k"]) for _, net in best]
+    return [accuracy(net, *DATA["test"]) for _, net in best]
+
+
+def _rates(work: Work, progress: np.ndarray) -> list[float] | None:
+    """A linear warm-up, then a cosine; or None for a constant rate."""
+    if not (warmup := work.get("warmup")):
+        return None
+    falling = (1 + np.cos(np.pi * (progress - warmup) / (1 - warmup))) / 2
+    return (work["lr"] * np.where(progress < warmup, progress / warmup, falling)).tolist()
+
+
+def _read_splits(work: Work) -> dict[str, tuple[Tensor, Tensor]]:
+    if "npz" in work:
+        arrays = {name: torch.tensor(a, device=DEVICE) for name, a in np.load(work["npz"]).items()}
+        return {s: (_scaled(arrays[f"x_{s}"]), arrays[f"y_{s}"].long()) for s in SPLITS}
+    images, labels = read_mnist(work["mnist"], "train")
+    held, test = len(labels) // 10, read_mnist(work["mnist"], "t10k")
+    parts = (images[held:], labels[held:]), (images[:held], labels[:held]), test
+    return dict(zip(SPLITS, parts, strict=True))
 
 
 def train_grid(work: Work) -> float:
     if work.get("processes"):
         torch.set_num_threads(1)
-    MNIST.update({split: read_mnist(work["mnist"], split) for split in ("train", "t10k")})
+    DATA.update(_read_splits(work))
     if DEVICE == "cuda":
         return max(train_networks(work, work["networks"]))
     jobs = [(work, [network]) for network in work["networks"]]
     if not work.get("processes"):
         return max(train_networks(*job)[0] for job in jobs)
+    torch.optim.SGD([torch.zeros(1)])  # its lazy imports happen once, before the fork
     with multiprocessing.get_context("fork").Pool(work["processes"]) as pool:
         return max(pool.starmap(train_networks, jobs, chunksize=1))[0]
 

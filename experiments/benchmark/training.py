@@ -11,9 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cnnjax.architecture import build_network
+from cnnjax.cli import EXAMPLE
 from cnnjax.config import validate
 from cnnjax.config.presets import compose
+from cnnjax.data import load_collection, split
+from cnnjax.data.dataset import SPLITS
 from cnnjax.summary import summarize
 from experiments.benchmark.timing import Work, cnnjax, compare, jax_side, torch_side
 
@@ -148,6 +153,25 @@ def grid(options: Namespace) -> None:
     compare(
         f"the grid, {epochs} epochs", {"cnnjax": ours, "PyTorch": peer()} | other, options.rounds
     )
+
+
+def sweep(options: Namespace) -> None:
+    """The README's first command. The peer reads the same split from a file that is ready."""
+    designs = itertools.product([1, 2], [3, 5], ["max", "avg", "l2"])
+    work = workload(DIGITS, 32, *(dict(zip(GRID, point, strict=True)) for point in designs))
+    work |= {"optimizer": "adam", "lr": 0.003, "warmup": 0.15, "epochs": 10}
+    config = validate(compose({})).data
+    data = split(load_collection(config, None), config)
+    arrays = {f"x_{name}": data.images[getattr(data, name)] for name in SPLITS}
+    arrays |= {f"y_{name}": data.labels[getattr(data, name)] for name in SPLITS}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(file := f"{folder}/digits.npz", allow_pickle=False, **arrays)
+        work |= {"npz": file, "processes": os.cpu_count()}
+        sides = {
+            "cnnjax": lambda: cnnjax(*EXAMPLE.split()[1:]).seconds,
+            "PyTorch": lambda: torch_side("train_grid", work).seconds,
+        }
+        compare("the README's sweep", sides, options.rounds)
 
 
 def halving(options: Namespace) -> None:
