@@ -9,12 +9,26 @@ from cnnjax.errors import CnnjaxError
 if TYPE_CHECKING:
     from cnnjax.sweep.runner import Sweep
 
+HELP = """usage: cnnjax compare [--json] [overrides]
+
+Says what each swept key does, recommends a design, and trains it as `best`.
+
+  model.pool=max,avg   any overrides of `cnnjax train -m`, which `train --help` lists
+  compare.trials=N     the most trainings to spend on repeats (3 for each design)
+  compare.margin=X     repeat until every interval is within X points
+  optimizer.lr=...     one rate for all, or the candidates (each design gets its own)
+  data.folds=K         how many folds (3), unless the data has a validation split
+  --json               print the answer as JSON"""
+
 
 def compare(arguments: list[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        print(HELP)
+        return
     as_json = "--json" in arguments
 
     def run(sweep: "Sweep") -> None:
-        from cnnjax.cli.console import Console
+        from cnnjax.cli.console import Console, print_next_commands
         from cnnjax.comparison.scheduler import Compare
         from cnnjax.sweep.trials import describe_faults
         from cnnjax.tracking.records import Outcome
@@ -24,6 +38,7 @@ def compare(arguments: list[str]) -> None:
         if as_json:
             print(json.dumps(findings.as_dict(), indent=2))
         else:
+            print_next_commands(sweep)
             print(f"\n{findings}")
         # A repeat that diverged is a finding, and no fault of the command.
         trials = [result for result in findings.results if result.outcome is not Outcome.DIVERGED]

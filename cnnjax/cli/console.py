@@ -49,6 +49,10 @@ def print_outcome(sweep: Sweep) -> None:
         print(remark)
     if reused := sum(result.reused for result in results):
         print(f"Reused {reused} of {len(results)} trials from earlier runs; fresh=true retrains.")
+    print_next_commands(sweep)
+
+
+def print_next_commands(sweep: Sweep) -> None:
     if sweep.tracked:
         named = sweep.config.tracking.uri
         where = " " + shlex.quote(f"tracking.uri={sweep.location}") if named else ""

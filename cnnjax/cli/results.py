@@ -12,7 +12,7 @@ from pathlib import Path
 from cnnjax.cli.parsing import STORE_HELP, data_arguments, parse_with_store, parser_for, take_store
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import OUTCOME, Outcome, SweepRun
+from cnnjax.tracking.records import SweepRun
 
 SWEEP_HELP = "a sweep's name or run id (default: the latest)"
 
@@ -71,7 +71,7 @@ def ui(arguments: list[str]) -> None:
     with reading(location) as opened:
         sweep = opened.sweep(options.sweep, store["experiment"])
         has_view = dashboard.save_view(opened, sweep)
-        has_ended = sweep.tags.get(OUTCOME) == Outcome.FINISHED
+        has_ended = (run := opened.entry(sweep.run_id)) is not None and run.status == "FINISHED"
         unreported = has_ended and not opened.holds(sweep.run_id, "report.html")
     if location.is_server:
         print(dashboard.sweep_link(str(location), sweep, has_view))

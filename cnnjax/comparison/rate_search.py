@@ -11,6 +11,8 @@ from cnnjax.tracking.records import Outcome, Result
 FACTOR, MOST_STEPS = 3, 6
 SHORT_SHARE = 1 / 3
 """Of a repeat's epochs."""
+TIE = 0.01
+"""Losses are equal that differ by less than this share, and half this amount."""
 BROKEN, CLOSE = 2.0, 1.15
 """Losses, as multiples of the best: of a rate that is past the edge, and of one nearly as good."""
 
@@ -26,6 +28,7 @@ class RateSearch:
         steps = range(-MOST_STEPS, MOST_STEPS + 1)
         self.ladder = sorted(candidates) or [float(f"{start * FACTOR**step:.3g}") for step in steps]
         self.first = self.ladder if candidates else self.ladder[MOST_STEPS - 1 : MOST_STEPS + 2]
+        self.start = self.ladder.index(start) if candidates else MOST_STEPS
         self.losses: dict[float, float] = {}
         self.dead: set[float] = set()
         """Rates that diverged, or left the network with one answer."""
@@ -50,7 +53,10 @@ class RateSearch:
 
     @property
     def _lowest_loss(self) -> float:
-        return min(sorted(self.losses), key=self.losses.__getitem__)
+        """Of rates that tie, the nearest to the start; so a flat loss leads nowhere."""
+        tie = min(self.losses.values()) * (1 + TIE) + TIE / 2
+        tied = [rate for rate, loss in self.losses.items() if loss <= tie]
+        return min(tied, key=lambda rate: abs(self.ladder.index(rate) - self.start))
 
     @property
     def rate(self) -> float:

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from cnnjax.comparison.plan import Plan
 from cnnjax.errors import CnnjaxError
 from cnnjax.statistics import stopping
-from cnnjax.statistics.findings import ANSWER, FINAL, STAGE, Findings
+from cnnjax.statistics.findings import ANSWER, Findings
 from cnnjax.statistics.words import counted
 from cnnjax.sweep.requests import Request
 from cnnjax.sweep.runner import Sweep
 from cnnjax.sweep.schedulers import Round, Scheduler
 from cnnjax.sweep.trials import Trial, describe_faults
-from cnnjax.tracking.records import Conclusion, Result
+from cnnjax.tracking.records import BEST, COMPARES, Conclusion, Result
 
 log = logging.getLogger(__name__)
 MOST_REPEATS = 60
@@ -30,6 +30,7 @@ class Compare(Scheduler):
         self.plan = Plan.of(trials, sweep.config.compare)
         rates = [bool(own.search) for own in self.plan.contenders]
         self.identity = [self.name, self.plan.rule.model_dump(), rates, self.plan.folds]
+        self.tags = {COMPARES: "true", BEST: ""}  # no trial is the best until the last has trained
         self.impossible = [own for own in sweep.checked if isinstance(own, Result)]
         self.results: dict[Request, Result] = {}
         self.repeats: list[Request] = []
@@ -98,7 +99,7 @@ class Compare(Scheduler):
 
     def conclude(self, results: Mapping[Request, Result]) -> Conclusion:
         self.findings = Findings.of([*results.values(), *self.impossible], True, self.stop)
-        best = self.final.settings if self.final else {STAGE: FINAL}
+        best = self.final.settings if self.final else None
         files = {ANSWER: json.dumps(self.findings.as_dict(), indent=2).encode()}
         return Conclusion(best, self.findings.markdown, files=files)
 

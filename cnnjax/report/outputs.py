@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cnnjax.errors import CnnjaxError
-from cnnjax.statistics.findings import OWN_NOTE
+from cnnjax.tracking.records import OWN_NOTE
 
 SIGNATURE = "cnnjax report"
 MARKS = {

@@ -12,13 +12,12 @@ from cnnjax.report.outputs import format_of, unclaimed
 from cnnjax.report.page import RUN_FORMATS, SWEEP_FORMATS, Page
 from cnnjax.report.run_report import Focus, RunReport, build_run_report
 from cnnjax.report.sweep_plots import sweep_pictures
-from cnnjax.statistics.findings import OWN_NOTE, Findings
+from cnnjax.statistics.findings import Findings
 from cnnjax.statistics.stored import stored_findings
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import is_file, load_model
 from cnnjax.tracking.records import WEIGHTS, SweepRun, ranked
 from cnnjax.tracking.store import STORE_ERRORS, Store, reading
-from cnnjax.tracking.writer import LONGEST_VALUE, NOTE
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,8 +92,7 @@ def sweep_page(store: Store, sweep: SweepRun, focus: Focus) -> Page:
     page = Page(sweep.name, run, command, sweep.run_id, links, findings, trials, pictures)
     for suffix in ".html", ".csv":
         store.attach(sweep.run_id, f"report{suffix}", page.render(suffix))
-    if sweep.tags.get(NOTE, OWN_NOTE).startswith(OWN_NOTE):
-        store.client.set_tag(sweep.run_id, NOTE, findings.markdown[:LONGEST_VALUE])
+    store.describe(sweep.run_id, findings.markdown)
     return page
 
 

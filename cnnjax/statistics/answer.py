@@ -17,7 +17,8 @@ def headline(analysis: Analysis) -> str:
     if not analysis.recommendation:
         return "No design can be recommended: none was stable in all its repeats."
     best, metric = analysis.recommendation.design, analysis.metric.replace("_", " ")
-    lead = f"Recommended: {best.name}, with" if analysis.designs[1:] else f"{best.name} reaches"
+    alone = f"{best.name if best.settings else 'The network'} reaches"
+    lead = f"Recommended: {best.name}, with" if analysis.designs[1:] else alone
     line = f"{lead} {best.val}% {metric} on validation"
     if analysis.is_imbalanced and analysis.metric == "accuracy":
         share, balanced = analysis.majority_share, best.balanced_accuracy

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # it loads `special` on first use, which a sweep of one seed never makes
 
 ALPHA = 0.05
 
@@ -38,7 +38,7 @@ class Estimate:
 
 
 def half_width(variance: float, degrees_of_freedom: float) -> float:
-    return float(stdtrit(degrees_of_freedom, 1 - ALPHA / 2) * np.sqrt(variance))
+    return float(scipy.special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2) * np.sqrt(variance))
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:

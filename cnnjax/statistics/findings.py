@@ -12,19 +12,12 @@ from cnnjax.statistics.designs import Design
 from cnnjax.statistics.effects import Effect, extremes
 from cnnjax.statistics.notes import notes
 from cnnjax.statistics.ranking import Table, escaped, ranking_table
-from cnnjax.tracking.records import Outcome, Result, ranked, short_keys
+from cnnjax.tracking.records import OWN_NOTE, Outcome, Result, ranked, short_keys
 
 ANSWER = "answer.json"
-"""On the run of a sweep that `compare` made."""
-OWN_NOTE = "<!-- cnnjax report -->"
-"""Markdown that starts otherwise is the user's."""
 STAGE = "stage"
 SEARCH, FINAL = "search", "final"
 """Among its settings, the stage of a trial of `compare` that is not a repeat."""
-
-
-def is_planned(results: Sequence[Result]) -> bool:
-    return any(STAGE in result.settings for result in results)
 
 
 def without_test_scores(results: Sequence[Result]) -> list[Result]:
@@ -54,7 +47,6 @@ class Findings:
 
     @classmethod
     def of(cls, results: Sequence[Result], planned: bool = False, stop: str = "") -> "Findings":
-        planned = planned or is_planned(results)
         shown = without_test_scores(results) if planned else results
         trials = [result for result in shown if STAGE not in result.settings]
         final = next((r for r in results if r.settings.get(STAGE) == FINAL), None)

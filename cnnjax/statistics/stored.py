@@ -3,20 +3,15 @@
 import json
 
 from cnnjax.errors import CnnjaxError
-from cnnjax.statistics.findings import ANSWER, Findings, is_planned, without_test_scores
+from cnnjax.statistics.findings import ANSWER, Findings, without_test_scores
 from cnnjax.tracking.catalog import Catalog
-from cnnjax.tracking.records import COMMAND, Outcome, Result, SweepRun
+from cnnjax.tracking.records import COMPARES, Outcome, Result, SweepRun
 
 
 def stored_trials(store: Catalog, sweep: SweepRun) -> list[Result]:
     """Of a sweep that `compare` made, only the last training shows its test score."""
     trials = store.trials(sweep)
-    return without_test_scores(trials) if _compares(store, sweep) or is_planned(trials) else trials
-
-
-def _compares(store: Catalog, sweep: SweepRun) -> bool:
-    typed = sweep.tags.get(COMMAND, "")
-    return typed.startswith("cnnjax compare") or store.holds(sweep.run_id, ANSWER)
+    return without_test_scores(trials) if COMPARES in sweep.tags else trials
 
 
 def stored_findings(store: Catalog, sweep: SweepRun) -> tuple[Findings, list[Result]]:
@@ -26,4 +21,4 @@ def stored_findings(store: Catalog, sweep: SweepRun) -> tuple[Findings, list[Res
     if any(trial.outcome is Outcome.DROPPED for trial in trials):
         trials = [store.with_curve(trial) for trial in trials]
     answer = json.loads(store.read(sweep.run_id, ANSWER) or "{}")
-    return Findings.of(trials, _compares(store, sweep), answer.get("stop", "")), trials
+    return Findings.of(trials, COMPARES in sweep.tags, answer.get("stop", "")), trials

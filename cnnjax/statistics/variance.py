@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, stdtr
+import scipy
 
 from cnnjax.statistics.estimate import ALPHA, Estimate, half_width
 from cnnjax.statistics.sample import Score
@@ -32,7 +32,9 @@ class MeanSquare(NamedTuple):
     degrees: float
 
     def upper_bound(self) -> "MeanSquare":
-        return self._replace(observed=self.observed * self.degrees / chdtri(self.degrees, CAUTION))
+        return self._replace(
+            observed=self.observed * self.degrees / scipy.special.chdtri(self.degrees, CAUTION)
+        )
 
 
 class Spread(NamedTuple):
@@ -120,7 +122,7 @@ class Block:
             margin,
             self.repeats,
             variance,
-            float(2 * stdtr(degrees, -abs(mean) / np.sqrt(variance))),
+            float(2 * scipy.special.stdtr(degrees, -abs(mean) / np.sqrt(variance))),
             max(margin, half_width(*_satterthwaite(self._parts(images, *bounds), most))),
             min(margin, self._least_margin(images, seeds, sets)) if seeds else None,
         )
@@ -128,7 +130,7 @@ class Block:
     def _least_margin(self, images: float, seeds: MeanSquare, sets: MeanSquare | None) -> float:
         if sets:  # what the seeds' noise could well explain is no reason to give up
             noise = max(seeds.observed, seeds.expected) * float(np.mean(1 / self.sizes))
-            allowance = noise * (chdtri(sets.degrees, ALPHA) / sets.degrees - 1)
+            allowance = noise * (scipy.special.chdtri(sets.degrees, ALPHA) / sets.degrees - 1)
             sets = sets._replace(observed=sets.observed - allowance)
         return half_width(*_satterthwaite(self._parts(images, seeds, sets)[:-1], np.inf))
 

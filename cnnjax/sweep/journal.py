@@ -46,6 +46,11 @@ class Journal:
         if learner and result.outcome is Outcome.FINISHED:
             self.models[trial.key] = learner.model()
 
+    @property
+    def is_writing(self) -> bool:
+        """Whether this command has had anything to tell a store."""
+        return False
+
     def close(self, outcome: Outcome, conclude: Callable[[], Conclusion | None]) -> None:
         """After the last trial, or a fault."""
         conclude()

@@ -31,6 +31,8 @@ from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import Conclusion, Outcome, Result, name_of, short_keys
 
 log = logging.getLogger(__name__)
+MOST_CONCLUDED = 200
+"""A sweep of more trials gets its answer from `report` or `ui`, since that takes a while."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +117,8 @@ class Sweep:
         self.fresh_file = fresh_file(self.location.root, identity)
         fresh = token(self.fresh_file) if self.config.fresh else ""
         key = digest([identity, code_hash()])
-        return SweepPlan(key, name, size, bool(self.part_of), self.command, fresh)
+        tags = dict(self.scheduler.tags)
+        return SweepPlan(key, name, size, bool(self.part_of), self.command, fresh, tags)
 
     def _planned(self) -> list[Result]:
         """What the sweep's run lists: the trials asked for so far, and the impossible ones."""
@@ -146,10 +149,6 @@ class Sweep:
     ) -> None:
         outcome, ran_through = Outcome.INTERRUPTED, False
 
-        def conclude() -> Conclusion | None:
-            results = {request: self.result(request) for request in self.asked if ran_through}
-            return self.scheduler.conclude(results) if ran_through else None
-
         try:
             if error is None:
                 self.over.wait()
@@ -163,11 +162,21 @@ class Sweep:
             self.journal.stopping.set()
             self.over.wait(INTERRUPTED_SECONDS)
             self.bar.close()
-            self.journal.close(outcome, conclude)
+            self.journal.close(outcome, self._conclude if ran_through else lambda: None)
         if self.failure and error is None:
             raise self.failure
         if ran_through and self.tracked and self.config.fresh and not self.part_of:
             self.fresh_file.unlink(missing_ok=True)
+
+    def _conclude(self) -> Conclusion | None:
+        results = {request: self.result(request) for request in self.asked}
+        if conclusion := self.scheduler.conclude(results):
+            return conclusion
+        if self.journal.is_writing and not self.part_of and 1 < len(results) <= MOST_CONCLUDED:
+            from cnnjax.statistics.findings import Findings
+
+            return Conclusion(note=Findings.of(list(results.values())).markdown)
+        return None
 
     def result(self, request: Request, wait: bool = True) -> Result:
         """Of one trial: at its end or, without waiting, after its last round."""

@@ -24,6 +24,8 @@ class Scheduler:
     name = "the scheduler"
     identity: object = None
     """With the sweep's first trials, what makes two commands the same sweep. JSON can hold it."""
+    tags: Mapping[str, str] = {}
+    """For the sweep's run, from its start."""
 
     def ask(self) -> Round | None:
         """The next round, or None at the end."""

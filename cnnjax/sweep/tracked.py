@@ -182,6 +182,10 @@ class TrackedJournal(Journal):
         if sum(list(self.undelivered.values())) > MOST_UNDELIVERED_BYTES:
             self._wait_for(lambda writer: [])
 
+    @property
+    def is_writing(self) -> bool:
+        return self.tracker.started
+
     def close(self, outcome: Outcome, conclude: Callable[[], Conclusion | None]) -> None:
         workspace, tracker = self.workspace, self.tracker
         hurry = INTERRUPTED_SECONDS if outcome is Outcome.INTERRUPTED else None
@@ -189,7 +193,7 @@ class TrackedJournal(Journal):
             if tracker.started and not hurry:
                 self._deliver(lambda writer: None)
             try:
-                if conclusion := conclude():
+                if (conclusion := conclude()) and tracker.started:
                     tracker.submit(lambda writer: writer.conclude(conclusion))
             finally:
                 if tracker.started:

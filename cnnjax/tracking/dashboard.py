@@ -17,12 +17,11 @@ import psutil
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking import QUIET_MLFLOW
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import MEMBER, SweepRun, ranking_metric
+from cnnjax.tracking.records import COMPARES, MEMBER, SweepRun, ranking_metric
 from cnnjax.tracking.store import STORE_ERRORS, Store
 
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
-COLUMNS = ("test_accuracy", "parameters")
 VIEW = "mlflow.sharedViewState."
 SUPERVISED = (
     "import runpy, sys; from cnnjax.processes import die_with; die_with(int(sys.argv.pop(1))); "
@@ -43,8 +42,8 @@ def save_view(store: Store, sweep: SweepRun) -> bool:
     members = store.members(sweep)
     metric = ranking_metric(members)
     swept = dict.fromkeys(key for member in members for key in member.settings)
-    columns = [f"metrics.`{name}`" for name in (f"best_val_{metric}", *COLUMNS)]
-    columns += [f"params.`{key}`" for key in swept]
+    shown = [f"best_val_{metric}", *["test_accuracy"] * (COMPARES not in sweep.tags), "parameters"]
+    columns = [f"metrics.`{name}`" for name in shown] + [f"params.`{key}`" for key in swept]
     view = json.dumps(_search(sweep, metric) | {"selectedColumns": columns})
     with suppress(*STORE_ERRORS):  # the store may be read-only
         store.client.set_experiment_tag(sweep.experiment_id, VIEW + sweep.run_id, view)

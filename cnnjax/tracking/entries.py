@@ -65,6 +65,8 @@ class SweepPlan:
     command: str = ""
     fresh: str = ""
     """A token of the `fresh=true` command, which takes up only runs that it began itself."""
+    tags: dict[str, str] = field(default_factory=dict)
+    """That its run is created with."""
     owner: str = ""
     time: float = field(default_factory=time.time)
 

@@ -19,6 +19,10 @@ JOINED = "cnnjax.joined."
 """Likewise, when a run last joined a sweep that is written a few trials at a time."""
 OUTCOME, REASON, NAME, STARTED = "cnnjax.outcome", "cnnjax.reason", "cnnjax.name", "cnnjax.started"
 METRIC, COMMAND, BEST = "cnnjax.metric", "cnnjax.command", "cnnjax.best"
+COMPARES = "cnnjax.compare"
+"""On the run of a sweep that `compare` made."""
+NOTE, OWN_NOTE = "mlflow.note.content", "<!-- cnnjax report -->"
+"""A run's description, and how it starts unless the user wrote it."""
 HOME = "cnnjax.folder"
 """Where the project's folder lay when the run's config was written."""
 OWNER = "cnnjax.owner"
@@ -142,7 +146,6 @@ class Conclusion:
     best: dict[str, str] | None = None
     """The settings of the trial that `best` names, if that is not the first in rank."""
     note: str = ""
-    tags: dict[str, str] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
 
 

@@ -17,6 +17,7 @@ from cnnjax.tracking.catalog import Catalog
 from cnnjax.tracking.database import follow_move, is_intact, local_file, present
 from cnnjax.tracking.entries import Entry
 from cnnjax.tracking.location import Location, redact
+from cnnjax.tracking.records import NOTE, OWN_NOTE
 
 configure_mlflow()
 
@@ -29,6 +30,7 @@ with quick_imports():
 # It prints a traceback for each database error that it also raises.
 logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
+LONGEST_VALUE = 5000
 STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError)
 
 
@@ -115,6 +117,11 @@ class Store(Catalog):
         if local := local_file(self.location, self.first_seen(run_id), name):
             return is_intact(local)
         return any(f.path == name and f.file_size != 0 for f in self.client.list_artifacts(run_id))
+
+    def describe(self, run_id: str, note: str) -> None:
+        """Unless the user has."""
+        if self._existing(run_id).tags.get(NOTE, OWN_NOTE).startswith(OWN_NOTE):
+            self.client.set_tag(run_id, NOTE, note[:LONGEST_VALUE])
 
     def attach(self, run_id: str, name: str, content: bytes) -> None:
         if local := local_file(self.location, self.first_seen(run_id), name):

@@ -16,15 +16,14 @@ from cnnjax.tracking import records
 from cnnjax.tracking.entries import Entry, SweepPlan, Update
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import PARENT, STATUS, Conclusion, Outcome, Result
-from cnnjax.tracking.store import STORE_ERRORS, Store
+from cnnjax.tracking.store import LONGEST_VALUE, STORE_ERRORS, Store
 
 # isort: split
 # The store has configured MLflow by now.
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-RUN_NAME, NOTE = "mlflow.runName", "mlflow.note.content"
-LONGEST_VALUE = 5000
+RUN_NAME = "mlflow.runName"
 
 
 def is_transient(error: BaseException) -> bool:
@@ -90,7 +89,7 @@ class Writer:
             self._log(found[0].run_id, tags)
             self.client.update_run(found[0].run_id, "RUNNING")
             return found[0].run_id
-        name = plan.name[: records.LONGEST_NAME]
+        name, tags = plan.name[: records.LONGEST_NAME], tags | plan.tags
         return self.client.create_run(self.experiment, _ms(plan.time), tags, name).info.run_id
 
     def list_trials(self, trials: list[Result]) -> None:
@@ -230,11 +229,12 @@ class Writer:
                 self.client.set_terminated(sweep.run_id, "KILLED")
 
     def conclude(self, conclusion: Conclusion) -> None:
-        tags = conclusion.tags | ({NOTE: conclusion.note} if conclusion.note else {})
-        if conclusion.best is not None:
-            tags[records.BEST] = records.name_of(conclusion.best)
         self._attach(self.sweep_id, conclusion.files)
-        self._log(self.sweep_id, {tag: text[:LONGEST_VALUE] for tag, text in tags.items()})
+        self.store.describe(self.sweep_id, conclusion.note)
+        if conclusion.best is not None:
+            self._log(
+                self.sweep_id, {records.BEST: records.name_of(conclusion.best)[:LONGEST_VALUE]}
+            )
 
     def close(self, outcome: Outcome, is_abandoned: Callable[[str], bool]) -> None:
         """End this sweep, its open runs, and any runs that a killed command left behind."""

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import cnnjax as cj
-from cnnjax.api.compare import compare as compare_designs
+from cnnjax.comparison.plan import Contender
 from tests.helpers import TINY, TINY_OVERRIDES, Runs, bars, finish, save_bars, start
 
 POOLS = {"pool": ["max", "avg"]}
@@ -18,7 +18,7 @@ POOLS = {"pool": ["max", "avg"]}
 
 def compare(grid=POOLS, data=None, **settings):
     fixed = {key: value for key, value in (TINY | {"epochs": 6}).items() if key not in grid}
-    return compare_designs(grid, bars() if data is None else data, **fixed | settings)
+    return cj.compare(grid, bars() if data is None else data, **fixed | settings)
 
 
 def test_every_image_is_used_and_the_answer_is_the_same_everywhere(caplog):
@@ -93,6 +93,19 @@ def test_with_no_stable_design_there_is_no_best():
     assert "diverged in 3 of 3 repeats" in found.answer
     with pytest.raises(cj.CnnjaxError, match="no finished trial"):
         cj.load("best")
+
+
+def test_a_stopped_comparison_has_no_best_and_shows_no_test_score_until_it_resumes(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Contender, "final", lambda self: 1 / 0)
+        compare(lr=0.02)
+    with pytest.raises(cj.CnnjaxError, match="no finished trial"):
+        cj.load("best")
+    assert cj.results()["test_accuracy"].count() == 0
+    found = compare(lr=0.02)
+    assert all(result.reused for result in found.results)
+    assert len(Runs().sweeps) == 1
+    assert len(cj.load("best").record["train"]) == 216
 
 
 @pytest.mark.parametrize(

@@ -35,4 +35,9 @@ def test_it_keeps_away_from_the_edge_if_that_costs_little():
 
 def test_it_stays_among_the_candidates_and_ends_on_an_endless_slope():
     assert list(searched(lambda rate: 1 / rate, 1, [1, 2]).losses) == [1, 2]
-    assert searched(lambda rate: 1 / (1 + rate), 1).rate == 729
+    assert searched(lambda rate: 2 - 0.1 * math.log(rate), 1).rate == 729
+
+
+def test_a_rate_that_changes_nothing_stays_where_it_was():
+    search = searched(lambda rate: 0.5 + 0.001 * rate, 1)
+    assert (search.rate, len(search.losses)) == (1, 3)

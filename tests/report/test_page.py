@@ -85,6 +85,12 @@ def test_the_report(project, shell, monkeypatch):
     assert len(runs.client.list_artifacts(findings.recommended.run_id, "pictures")) == 7
 
 
+def test_a_sweeps_own_run_holds_its_answer_as_soon_as_it_ends():
+    runs = cj.run_sweep({"lr": [1e-6, 0.03]}, bars(), **TINY | {"epochs": 5})
+    assert runs[0].name == "lr=0.03"
+    assert "Recommended: lr=0.03" in Runs().sweeps[0].data.tags["mlflow.note.content"]
+
+
 def test_a_report_replaces_only_files_that_were_named_or_are_its_own(project, shell):
     store = f"tracking.uri={project}/mlflow.db"
     for name in "report.html", "report-2.csv":
