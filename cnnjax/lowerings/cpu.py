@@ -8,6 +8,7 @@ from cnnjax.geometry import Spans
 from cnnjax.layers import BatchNorm
 from cnnjax.layers.blur import Blur
 from cnnjax.layers.linear import Core, Product
+from cnnjax.lowerings.any_pool import AnyPool
 from cnnjax.lowerings.batch_last import Flattened, Im2col, Strips, Tiles
 from cnnjax.lowerings.grouped import Depthwise, Grouped
 from cnnjax.lowerings.pooling import CpuBlur, CpuPool
@@ -41,6 +42,7 @@ WIDE = 64
 FILTERS_PER_TILE, FROZEN_FILTERS_PER_TILE = 128, 48
 """With more for each tile of an image, Winograd's larger filters cost more than it saves. Frozen
 layers take only a few images at a time."""
+ANY_POOL = exactly(AnyPool, "window")
 BLUR = exactly(Blur, "stride")
 NORM = exactly(BatchNorm, "momentum epsilon scale")
 
@@ -99,21 +101,23 @@ def _is_depthwise(conv: Any) -> bool:
 
 def _tiles_are_narrow(conv: Step, *after: Any) -> bool:
     pool = after[-1].layer
-    if pool.window != pool.stride or pool.padding != "valid":
+    if not (isinstance(pool, AnyPool) or AnyPool.can_be(pool)):
         return False
     wide = Tiles(_spans(conv), pool.window).wide
     column = conv.shape[2] * math.prod(span.size for span in wide.spans)
-    narrow = column <= WIDEST_TILE_COLUMN and math.prod(pool.window) <= 9
-    return narrow and not (conv.keep_ties and pool.kind == "max")
+    chooses = getattr(pool, "kind", "max") == "max"
+    return column <= WIDEST_TILE_COLUMN and not (conv.keep_ties and chooses)
 
 
 def _tiles(conv: Step, *after: Any) -> list[Step]:
     *between, pool = after
     window, grid = pool.layer.window, pool.layer.output_shape(pool.shape)[:2]
+    taps = math.prod(window), 1
+    within = AnyPool(taps) if ANY_POOL(pool) else CpuPool(pool.layer.kind, taps)
     return [
         *_product(conv, Tiles(_spans(conv), window)),
         *between,
-        pool.as_form(CpuPool(pool.layer.kind, (math.prod(window), 1)), Layout.BATCH_LAST),
+        pool.as_form(within, Layout.BATCH_LAST),
         pool.as_form(Regrid(grid), Layout.BATCH_LAST, own_rule=False),
     ]
 
@@ -126,12 +130,21 @@ TABLE = (
     Rule([CONV], _winograd, where=_winograd_saves),
     Rule([DILATED_CONV], _im2row, where=lambda conv: conv.shape[2] >= 2 * WIDE),
     Rule([DILATED_CONV], lambda c: _product(c, Strips(_spans(c))), where=_strips_move_less),
-    Rule([CONV, AnyNumber((BIAS, ACTIVATION)), POOL], _tiles, where=_tiles_are_narrow),
+    Rule(
+        [CONV, AnyNumber((BIAS, ACTIVATION)), lambda step: POOL(step) or ANY_POOL(step)],
+        _tiles,
+        where=_tiles_are_narrow,
+    ),
     Rule([DILATED_CONV], _im2row, where=lambda conv: conv.layer.filters >= WIDE),
     Rule([DILATED_CONV], lambda conv: _product(conv, Im2col(_spans(conv)))),
     Rule([GROUPED_CONV], lambda c: _product(c, Depthwise(_spans(c))), where=_is_depthwise),
     Rule([GROUPED_CONV], lambda conv: _product(conv, Grouped(_spans(conv), conv.layer.groups))),
     Rule([POOL], lambda pool: [pool.as_form(CpuPool(**vars(pool.layer)), Layout.AS_CHOSEN)]),
+    Rule(
+        [ANY_POOL],
+        lambda pool: [pool.as_form(pool.layer, Layout.AS_CHOSEN)],
+        where=lambda pool: not pool.own_rule,
+    ),
     Rule([BLUR], lambda blur: [blur.as_form(CpuBlur(blur.layer.stride), Layout.AS_GIVEN)]),
     Rule(
         [NORM],

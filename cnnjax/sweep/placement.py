@@ -141,8 +141,8 @@ class Queues:
     def __init__(self, jobs: list[Job]) -> None:
         self.lanes = _lanes(jobs, jobs[0].trials[0].platform)
         self.queues: list[list[Job]] = [[] for _ in self.lanes]
-        for job in sorted(jobs, key=lambda job: -job.cost):
-            min(self.queues, key=_cost).append(job)
+        for alike in sorted(_by_program(jobs, len(self.lanes)), key=_cost, reverse=True):
+            min(self.queues, key=_cost).extend(alike)
         self.lock = threading.Lock()
 
     def take(self, lane: int) -> Job | None:
@@ -151,6 +151,17 @@ class Queues:
                 return self.queues[lane].pop(0)
             fullest = max(self.queues, key=_cost)
             return fullest.pop() if fullest else None
+
+
+def _by_program(jobs: list[Job], lanes: int) -> list[list[Job]]:
+    """Each lane compiles for itself, so jobs with one program stay together, up to a lane's due."""
+    due, groups = _cost(jobs) / lanes, collections.defaultdict[tuple, list[list[Job]]](list)
+    for job in jobs:
+        parts = groups[tuple(trial.recipe for trial in job.trials)]
+        if not parts or _cost([*parts[-1], job]) > due:
+            parts.append([])
+        parts[-1].append(job)
+    return [part for parts in groups.values() for part in parts]
 
 
 def _cost(jobs: list[Job]) -> float:

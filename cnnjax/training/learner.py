@@ -56,7 +56,8 @@ class Learner:
         body = self.recipe.body
         self.body_params = params_of(body.network, params) if body else {}
         self.best = params_of(self.recipe.forward.network, params)
-        self.hyper = make_hyperparameters(config, network, data, UNSCALED if body else self.scaling)
+        seen = UNSCALED if body else self.scaling
+        self.hyper = make_hyperparameters(config, network, self.recipe, data, seen)
         self.state = starting_state(self.recipe, self.hyper, self.best)
         self.progress = Progress()
         self.predictions = np.zeros((0, len(data.val)), np.min_scalar_type(len(data.classes)))

@@ -85,7 +85,7 @@ class Group:
         program = training_program(recipes, spread(self.devices), self.brief)
         lowered = program.lower(self.states, self.hyper, *arguments)
         with ThreadPoolExecutor(2) as thread:
-            params = [state.params for state in self.states]
+            params = self._whole([state.params for state in self.states])
             scoring = thread.submit(self.scorer.compile, params, self.images)
             training = thread.submit(lowered.compile)
             while wait([training, scoring], QUIET_SECONDS).not_done:
@@ -133,10 +133,14 @@ class Group:
                     learner.finish_epoch(state, loss, score, seconds)
             yield advancing
 
+    def _whole(self, params: list[Params]) -> list[Params]:
+        """With the hyperparameters that layers read."""
+        return [own | hyper.layers for own, hyper in zip(params, self.hyper, strict=True)]
+
     def _score(self, params: list[Params], index: np.ndarray) -> Sequence[Scores | None]:
         if not len(index):
             return [None] * len(params)
-        return self.scorer.score(params, self.images, index, self.data.labels[index])
+        return self.scorer.score(self._whole(params), self.images, index, self.data.labels[index])
 
     def test_predictions(self) -> list[np.ndarray | None]:
         """Of the kept epochs. None where the data has no test images."""
@@ -152,7 +156,7 @@ class Group:
         moved = np.concatenate([nudge(self.data.images[val[chosen]], pixels) for pixels in (1, 2)])
         images, twice = self.features.of(moved) if self.features else moved, np.tile(chosen, 2)
         kept, labels = [learner.best for learner in self.learners], self.data.labels[val[twice]]
-        scores = self.scorer.score(kept, images, np.arange(len(twice)), labels)
+        scores = self.scorer.score(self._whole(kept), images, np.arange(len(twice)), labels)
         return [
             accuracy(score.predictions, own.kept_predictions[twice]) if own.epochs else None
             for own, score in zip(self.learners, scores, strict=True)

@@ -9,6 +9,7 @@ from cnnjax.data import Dataset
 from cnnjax.execution.forward import Forward, Scaling
 from cnnjax.layers import Dropout
 from cnnjax.lowerings import resolve
+from cnnjax.lowerings.any_pool import AnyPool
 from cnnjax.network import Network
 from cnnjax.platforms import Platform
 from cnnjax.pretrained.transfer import Pretrained
@@ -29,7 +30,8 @@ def make_recipe(
 ) -> Recipe:
     """Rates reach the program as arrays, so here they count only as on or off.
 
-    `images` is the data's size, which decides whether a frozen body's features are kept.
+    `images` is the data's size. It decides whether a frozen body's features are kept, and whether
+    compiling costs so much of the time that the kinds of pool should share a program too.
     """
     rates, train, platform = _dropout_rates(network), config.train, platform or Platform.current()
     network = network.replacing(dict.fromkeys(rates, Dropout())) if rates else network
@@ -39,6 +41,9 @@ def make_recipe(
     lowering = resolve(train.lowering, platform)
     forward = Forward(rest, lowering, train.precision, train.loss, changes, platform)
     frozen = dataclasses.replace(forward, network=body) if body else None
+    pools = {name: AnyPool.like(layer) for name, layer, _ in rest if AnyPool.can_be(layer)}
+    if pools and lowering == "cpu" and forward.cost.is_brief(images * train.epochs):
+        forward = dataclasses.replace(forward, network=rest.replacing(pools))
     return Recipe(forward, train.gradients, Method.of(config.optimizer), frozen)
 
 
@@ -50,13 +55,16 @@ def input_scaling(config: Config, data: Dataset, pretrained: Pretrained | None) 
 
 
 def make_hyperparameters(
-    config: Config, network: Network, data: Dataset, scaling: Scaling
+    config: Config, network: Network, recipe: Recipe, data: Dataset, scaling: Scaling
 ) -> Hyperparameters:
+    shared = {name for name, layer, _ in recipe.forward.network if isinstance(layer, AnyPool)}
+    pools = {name: AnyPool.choosing(layer) for name, layer, _ in network if name in shared}
     rates = config.optimizer.model_dump(include=RATES) | {"warmup": warmup(config.optimizer)}
     return Hyperparameters(
         {name: np.float32(value) for name, value in rates.items()},
         np.float32(config.train.label_smoothing),
         np.float32(epoch_shape(config, data)[0] * config.train.epochs),
         scaling,
-        {name: {"rate": np.float32(rate)} for name, rate in _dropout_rates(network).items()},
+        pools
+        | {name: {"rate": np.float32(rate)} for name, rate in _dropout_rates(network).items()},
     )

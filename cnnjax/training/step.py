@@ -32,8 +32,8 @@ class Hyperparameters(NamedTuple):
     label_smoothing: Any
     total_steps: Any
     scaling: Scaling
-    dropout: Params
-    """Each dropout layer's rate, which it reads as it would a weight."""
+    layers: Params
+    """A dropout's rate or a pool's kind, which the layer reads as it would a weight."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Recipe:
 
         def run(params: Params) -> tuple[Array, Array, Trace]:
             mode = Mode(True, keys, devices)
-            forward = trace(params | hyper.dropout, x, mode, self.forward.steps)
+            forward = trace(params | hyper.layers, x, mode, self.forward.steps)
             z = forward.output.astype(jnp.float32)
             return (loss.value(z, targets) * batch["weight"]).sum(), z, forward
 

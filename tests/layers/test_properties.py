@@ -12,6 +12,7 @@ import cnnjax as cj
 from cnnjax.execution.runtime import compiler_options
 from cnnjax.gradcheck import float64_options
 from cnnjax.layers.linear import Product
+from cnnjax.lowerings.any_pool import AnyPool
 from cnnjax.lowerings.rules import CONV
 from cnnjax.lowerings.steps import Step, SwapImages
 from cnnjax.network import initial_params
@@ -234,3 +235,13 @@ def test_blur_keeps_a_flat_image_flat_and_its_ties_at_any_size(shape):
     net = cj.Network(shape, [cj.BlurPool(2, 3, "same"), cj.BlurPool(1, 1)])
     compare(net, {}, np.ones((2, *shape)), ["cpu", "gpu"])
     assert (cj.apply(net, {}, np.ones(shape)) == 1).all()
+
+
+@pytest.mark.parametrize("kind", POOLS)
+def test_a_pool_of_any_kind_is_each_kind_ties_and_zeros_included(kind):
+    pool, rng = cj.Pool(kind, (3, 2)), np.random.default_rng(0)
+    x, mode = jax.numpy.array(rng.integers(-1, 2, (2, 7, 9, 3)) * 1.0).at[0].set(0), cj.Mode()
+    y, back = jax.vjp(lambda x: pool.forward({}, x, mode), x)
+    shared, choice, delta = AnyPool.like(pool), AnyPool.choosing(pool), rng.standard_normal(y.shape)
+    assert_close(shared.forward(choice, x, mode), y, 1e-7)
+    assert_close(shared.backward(choice, x, y, delta, mode)[1], back(delta)[0], 1e-7)

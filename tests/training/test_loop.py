@@ -237,7 +237,7 @@ def test_trials_that_differ_only_in_rates_share_a_recipe_and_keep_their_own_rate
     fixed = learner(**common | changes[1])
     forward = dataclasses.replace(fixed.recipe.forward, network=fixed.network)
     fixed.recipe = dataclasses.replace(fixed.recipe, forward=forward)
-    fixed.hyper = fixed.hyper._replace(dropout={})
+    fixed.hyper = fixed.hyper._replace(layers={})
     run(fixed)
     assert_close(together[1].state.params, fixed.state.params, 1e-4)
 
@@ -313,3 +313,23 @@ def test_each_step_is_the_same_to_rounding_on_any_number_of_devices():
     one_step = {"model": "two_conv", "channels": [4, 4], "batch_size": 999, "epochs": 1} | SGD
     alone, spread = (run(learner(**one_step), devices=count).state.params for count in (1, 2))
     assert_close(spread, alone, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {},
+        {"window": 2, "pool_window": [2, 3], "activation": "gelu"},
+        {"channels": [9, 9], "padding": "same"},
+    ],
+)
+def test_short_trials_that_differ_in_the_kind_of_pool_share_a_program(design):
+    kinds = "max", "avg", "sum", "l2"
+    shared = [learner(**SGD | design | {"lr": 0.01}, pool=kind) for kind in kinds]
+    assert len({own.recipe for own in shared}) == 1
+    for kind, own in zip(kinds, shared, strict=True):
+        defined = run(learner(**SGD | design | {"lr": 0.01}, pool=kind, lowering="lax"))
+        assert_close(run(own).state.params, defined.state.params, 1e-4)
+        assert own.progress.history[-1]["val_loss"] == pytest.approx(
+            defined.progress.history[-1]["val_loss"], abs=1e-4
+        )
