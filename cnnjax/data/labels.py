@@ -59,5 +59,7 @@ def class_indices(names: Sequence[str], classes: Sequence[str], what: str) -> np
     index = {name: position for position, name in enumerate(classes)}
     for name in names:
         if name not in index:
-            raise CnnjaxError(f"the training images lack a class: {unknown(what, name, classes)}")
+            raise CnnjaxError(
+                f"{unknown(what, name, classes)} (the classes of the training images)"
+            )
     return np.array([index[name] for name in names], np.int32)
