@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnnjax.data.doubts import class_doubts, copy_doubts
+from cnnjax.data.doubts import class_doubts, copy_doubts, inherited_doubts
 from cnnjax.data.identity import Identity, joined
 from cnnjax.data.preparation import Preparation
 from cnnjax.files import digest
@@ -77,6 +77,8 @@ class Dataset:
     test: np.ndarray
     provenance: dict[str, str]
     """Where each split came from, in words."""
+    inherited: np.ndarray
+    """The images that the starting weights were trained on."""
 
     @property
     def images(self) -> np.ndarray:
@@ -110,26 +112,33 @@ class Dataset:
         parts = [hashlib.sha256(getattr(self, name).tobytes()).hexdigest() for name in SPLITS]
         return digest([self.collection.fingerprint, self.collection.preparation.scale, parts])
 
+    @property
+    def seen(self) -> np.ndarray:
+        """The images that a model will have been trained on, in this run or before it."""
+        return np.concatenate([self.train, self.inherited])
+
     @functools.cached_property
     def record(self) -> dict[str, np.ndarray]:
         """What a model keeps in order to know each split's images again."""
         identity = self.collection.identity
-        record = {name: identity.record(getattr(self, name)) for name in SPLITS}
+        parts = {"train": self.seen, "val": self.val, "test": self.test}
+        record = {name: identity.record(index) for name, index in parts.items()}
         if self.collection.files:  # people convert and resize files
-            record["sketches"] = identity.sketches[np.unique(identity.copies[self.train])]
+            record["sketches"] = identity.sketches[np.unique(identity.copies[self.seen])]
         return record
 
     @functools.cached_property
     def test_copies(self) -> np.ndarray:
         """For each of `test`, whether it has a copy among the training images."""
         copies = self.collection.identity.copies
-        return np.isin(copies[self.test], copies[self.train])
+        return np.isin(copies[self.test], copies[self.seen])
 
     @functools.cached_property
     def doubts(self) -> list[str]:
         """What can be trained on, but is probably not what the user meant."""
         collection = self.collection
-        return [*collection.doubts, *class_doubts(self), *copy_doubts(collection)]
+        own = [*class_doubts(self), *copy_doubts(collection), *inherited_doubts(self)]
+        return [*collection.doubts, *own]
 
     def describe(self) -> str:
         """One line: the images, classes and size, and where each split came from."""

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -94,9 +95,13 @@ def decode_files(
         rest = joblib.Parallel(-1, return_as="generator", batch_size=1)(jobs)
     faults: list[str] = []
     with tqdm(total=len(files), desc="Decoding", unit=" images", disable=None, delay=1) as bar:
-        for decoded in itertools.chain([first, timed], rest):
-            faults += decoded.faults
-            bar.update(len(decoded.block.pixels))
-            yield decoded
+        try:
+            for decoded in itertools.chain([first, timed], rest):
+                faults += decoded.faults
+                bar.update(len(decoded.block.pixels))
+                yield decoded
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # joblib's, if the reader stops early
+                rest.close()
     if faults:
         raise CnnjaxError(f"cannot read {len(faults)} of the images:\n  " + "\n  ".join(faults))

@@ -30,6 +30,15 @@ def class_doubts(data: "Dataset") -> Iterator[str]:
             yield f"There are no {words} images of {some(missing)}."
 
 
+def inherited_doubts(data: "Dataset") -> Iterator[str]:
+    for index, words in (data.val, "validation"), (data.test, "test"):
+        if count := int(np.isin(index, data.inherited).sum()):
+            yield (
+                f"model.weights was trained on {count:,} of the {len(index):,} {words} images, "
+                f"so the {words} accuracy is too high."
+            )
+
+
 def copy_doubts(collection: "Collection") -> Iterator[str]:
     copies, labels = collection.identity.copies, collection.labels
 

@@ -59,7 +59,5 @@ def class_indices(names: Sequence[str], classes: Sequence[str], what: str) -> np
     index = {name: position for position, name in enumerate(classes)}
     for name in names:
         if name not in index:
-            raise CnnjaxError(
-                f"{unknown(what, name, classes)} (the classes of the training images)"
-            )
+            raise CnnjaxError(f"the training images lack a class: {unknown(what, name, classes)}")
     return np.array([index[name] for name in names], np.int32)

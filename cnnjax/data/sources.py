@@ -4,7 +4,7 @@ import dataclasses
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from cnnjax.config import DataConfig
 from cnnjax.data.arrays import identified, supply_arrays
@@ -55,7 +55,7 @@ def _path(config: DataConfig) -> Path | None:
 def list_files(config: DataConfig) -> Listing:
     if not (path := _path(config)):
         raise CnnjaxError(f"data={config.source} needs data.path")
-    return list_table(path) if config.source == "csv" else list_folder(path)
+    return cast(Listing, LOCAL[config.source](path, Request()))
 
 
 def _load(config: DataConfig, request: Request) -> Collection:

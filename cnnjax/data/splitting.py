@@ -1,5 +1,6 @@
 """Draw the splits that a source lacks. Copies and a table's groups stay on one side."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,14 @@ from cnnjax.data.dataset import Collection, Dataset
 from cnnjax.errors import CnnjaxError
 
 
-def split(collection: Collection, config: DataConfig, seed: int = 0) -> Dataset:
-    """Hold out whichever of test and validation the source lacks. `seed` chooses the fold."""
+def split(
+    collection: Collection, config: DataConfig, seed: int = 0, inherited: Sequence[int] = ()
+) -> Dataset:
+    """Hold out whichever of test and validation the source lacks. `seed` chooses the fold.
+
+    `inherited` lists the images that the starting weights were trained on, which are drawn last.
+    """
+    known = np.array(inherited, int)
     parts = collection.indices()
     _check(collection, config, parts)
     groups = collection.groups
@@ -33,6 +40,8 @@ def split(collection: Collection, config: DataConfig, seed: int = 0) -> Dataset:
             held = ~np.isin(groups[pool], groups[pool[:start]])
         else:
             given = [groups[index] for other, index in parts.items() if other != "train"]
+            if name == "test" or not config.split_seed:  # or else every seed would draw the same
+                given.append(groups[known])
             held = units.share(fraction, np.isin(groups[pool], np.concatenate([[-1], *given])))
         parts["train"], parts[name] = pool[~held], pool[held]
     if not len(parts["val"]) and "test" not in collection.counts:
@@ -44,7 +53,7 @@ def split(collection: Collection, config: DataConfig, seed: int = 0) -> Dataset:
     if config.limit and config.limit < len(parts["train"]):
         provenance["train"] = f"data.limit, of {len(parts['train']):,}"
         parts["train"] = _limited(collection, parts["train"], config.limit)
-    return Dataset(collection, provenance=provenance, **parts)
+    return Dataset(collection, provenance=provenance, inherited=known, **parts)
 
 
 def _check(collection: Collection, config: DataConfig, parts: dict[str, np.ndarray]) -> None:

@@ -43,6 +43,11 @@ class Roles(NamedTuple):
         return cls(splits, np.isin(identity.copies, identity.copies[splits["train"]]), unchanged)
 
 
+def training_images(model: Model, collection: Collection) -> tuple[int, ...]:
+    """The indices of those that the model was trained on, and of their copies."""
+    return tuple(np.flatnonzero(Roles.of(model, collection).seen).tolist())
+
+
 class Selection(NamedTuple):
     split: str
     rows: np.ndarray

@@ -2,28 +2,25 @@
 
 import os
 import re
-from difflib import get_close_matches
 from pathlib import Path
 
 from cnnjax.errors import CnnjaxError
 
 PREFIX = "hf-hub:"
-RESNET_NAME = re.compile(r"\w[\w-]*/[\w.-]*resne[\w.-]*", re.IGNORECASE)
+TIMM_RESNET = re.compile(r"timm/[\w.-]*resne[\w.-]*")
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl", ".npz", ".onnx", ".h5")
-USUAL_FOLDERS = {"model", "models", "weights", "checkpoints", "runs", "outputs", "exports", "data"}
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 
 
 def hub_name(reference: str) -> str | None:
-    """OWNER/NAME, if that is what a reference means. A mistyped path must not be sent out."""
+    """OWNER/NAME, if that is what a reference means. A mistyped path must not be sent out.
+
+    Any other owner could be a folder that is somewhere else, so it needs the prefix.
+    """
     if reference.startswith(PREFIX):
         return reference.removeprefix(PREFIX)
-    if not RESNET_NAME.fullmatch(reference) or Path(reference).exists():
-        return None
-    owner = reference.partition("/")[0]
-    folders = [*USUAL_FOLDERS, *(path.name for path in Path().iterdir() if path.is_dir())]
-    is_path = reference.lower().endswith(FILE_SUFFIXES) or get_close_matches(owner, folders, 1, 0.8)
-    return None if is_path else reference
+    is_path = reference.lower().endswith(FILE_SUFFIXES) or Path("timm").exists()
+    return reference if TIMM_RESNET.fullmatch(reference) and not is_path else None
 
 
 def download(name: str) -> Path:

@@ -25,6 +25,8 @@ from cnnjax.pretrained.hub import CONFIG
 Tensors = dict[str, np.ndarray]
 PLAIN = re.compile(r"([a-z]+_)?resne(t|xt)\d+(_\d+|_\d+x\d+d)?")
 """Other variants, such as resnetblur50, may hold the same tensors and compute something else."""
+WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+")
+"""What DataParallel, torch.compile and Lightning put before each tensor's name."""
 IMAGENET = {
     "input_size": [3, 224, 224],
     "interpolation": "bilinear",
@@ -42,9 +44,11 @@ def read_resnet(path: Path) -> Model:
     with blaming(str(path)):
         try:
             config = json.loads(beside.read_bytes()) if beside.is_file() else {}
-            tensors = {k.removeprefix("module."): v for k, v in load_file(path).items()}
-        except (SafetensorError, ValueError) as error:
-            raise CnnjaxError(f"it or its {CONFIG} is damaged ({error})") from None
+            tensors = {WRAPPERS.sub("", name): array for name, array in load_file(path).items()}
+        except (SafetensorError, ValueError, AttributeError) as error:  # a type that NumPy lacks
+            raise CnnjaxError(f"it or its {CONFIG} cannot be read ({error})") from None
+        if not isinstance(config, dict):  # another program's file
+            config = {}
         if not PLAIN.fullmatch(architecture := config.get("architecture", "resnet18")):
             raise CnnjaxError(f"{architecture} is not a plain ResNet or ResNeXt")
         settings, count = IMAGENET | config.get("pretrained_cfg", {}), len(_get(tensors, "fc.bias"))

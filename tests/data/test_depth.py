@@ -104,3 +104,10 @@ def test_prediction_serving_and_evaluation_use_the_scale_of_training(caplog):
 def test_a_model_of_8_bit_images_cannot_guess_another_scale():
     with pytest.raises(cj.CnnjaxError, match="black and white are unclear"):
         train().model.predict(bars(2)[0] / 128 - 1)
+
+
+def test_starting_again_for_a_deep_file_raises_no_warning(monkeypatch, recwarn):
+    monkeypatch.setattr("cnnjax.data.decoding.WORTH_THREADS", -1)
+    save_all(DEEP["narrow"])
+    dataset("data")
+    assert not recwarn.list

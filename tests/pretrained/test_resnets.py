@@ -78,32 +78,36 @@ def test_a_pickle_is_refused_with_a_command_that_converts_it(zipped, monkeypatch
     assert len(cj.load("my net.safetensors").classes) == 5
 
 
-@pytest.mark.parametrize(
-    "reference",
-    [
-        *(
-            "weights/resnet18",
-            "nets/resnet18",
-            "netz/resnet18",
-            "./a/resnet",
-            "/a/resnet",
-            "~/resnet",
-        ),
-        *(
-            "me/resnet18.safetensors",
-            "me/resnet18.pth",
-            "private/patients",
-            "a/b/resnet",
-            "resnet18",
-        ),
-    ],
+PATHS = (
+    "weights/resnet18 clinic-7/resnet_tumours experiments/resnet18 ./a/resnet /a/resnet ~/resnet "
+    "timm/resnet18.safetensors timm/resnet18.pth private/patients timm/b/resnet resnet18.a1"
 )
-def test_what_looks_like_a_path_is_never_sent_out(reference):
-    Path("nets").mkdir()
-    Path("netzz").mkdir()
-    assert hub.hub_name(reference) is None
-    assert hub.hub_name("timm/resnet34.tv_in1k") == "timm/resnet34.tv_in1k"
-    assert hub.hub_name("hf-hub:me/plants") == "me/plants"
+
+
+def test_what_may_be_a_path_is_never_sent_out(monkeypatch):
+    asked = []
+    monkeypatch.setattr(hub, "download", lambda name: asked.append(name) or Path(file))
+    file = save(random_resnet([1], False).state_dict())
+    for reference in PATHS.split():
+        with pytest.raises(cj.CnnjaxError, match="there is no checkpoint file"):
+            cj.load(reference)
+    cj.load("timm/resnet34.tv_in1k")
+    cj.load("hf-hub:me/plants")
+    Path("timm").mkdir()
+    with pytest.raises(cj.CnnjaxError, match="there is no checkpoint file"):
+        cj.load("timm/resnet_of_my_own")
+    assert asked == ["timm/resnet34.tv_in1k", "me/plants"]
+
+
+def test_files_as_training_scripts_leave_them():
+    tensors = random_resnet([1], False).state_dict()
+    plain = cj.load(save(tensors))
+    Path("config.json").write_text('["of", "another", "program"]')
+    for prefix in "module.", "_orig_mod.", "model._orig_mod.":
+        wrapped = cj.load(save({prefix + name: tensor for name, tensor in tensors.items()}))
+        assert_close(wrapped.params, plain.params, 0)
+    with pytest.raises(cj.CnnjaxError, match="float8"):
+        cj.load(save({name: own.to(torch.float8_e4m3fn) for name, own in tensors.items()}))
 
 
 @pytest.mark.slow
