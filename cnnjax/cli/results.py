@@ -74,11 +74,11 @@ def ui(arguments: list[str]) -> None:
         has_ended = (run := opened.entry(sweep.run_id)) is not None and run.status == "FINISHED"
         unreported = has_ended and not opened.holds(sweep.run_id, "report.html")
     if location.is_server:
-        print(dashboard.sweep_link(str(location), sweep, has_view))
+        print(dashboard.links(str(location), sweep, has_view))
         return
     port = dashboard.free_port(options.port)
     print(f"Starting MLflow on {location} …", flush=True)
     with _reporting(location, sweep, unreported), dashboard.serving(location, port) as server:
-        print(dashboard.sweep_link(f"http://{dashboard.HOST}:{port}", sweep, has_view))
-        print("Open that link. Ctrl-C stops the server.", flush=True)
+        print(dashboard.links(f"http://{dashboard.HOST}:{port}", sweep, has_view))
+        print("The first link lists the runs. Ctrl-C stops the server.", flush=True)
         raise CnnjaxError(f"MLflow's server stopped with status {server.wait()}")

@@ -13,12 +13,13 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.statistics.findings import FINAL, SEARCH, STAGE
 from cnnjax.statistics.rates import RATE
 from cnnjax.statistics.words import counted
+from cnnjax.summary import summarize
 from cnnjax.sweep.requests import Request
 from cnnjax.sweep.trials import Trial
 from cnnjax.tracking.records import label
 
 FOLDS = REPEATS = 3
-START_SECONDS, COMPILE_SECONDS = 3, 2
+START_SECONDS, COMPILE_SECONDS_PER_LAYER = 3, 0.8
 SEARCH_SEED = 999_999
 """No repeat has it, so none is flattered by having chosen its own rate."""
 
@@ -138,7 +139,15 @@ class Plan:
             trainings = self.first_repeats + shorts * short_epochs(epochs) / epochs
             trainings += 1 / len(self.contenders)
             step = per_image + per_multiply_add * trial.recipe.forward.cost.multiply_adds
-            seconds += COMPILE_SECONDS + trainings * trial.examples * step
+            layers = len(trial.recipe.forward.network.weight_shapes) * (
+                1 + 1 / len(self.contenders)
+            )
+            seconds += COMPILE_SECONDS_PER_LAYER * layers + trainings * trial.examples * step
+        frozen = {
+            own.trial.network: own.trial for own in self.contenders if own.trial.network.frozen
+        }
+        for network, trial in frozen.items():  # its features are computed once
+            seconds += len(trial.data.labels) * summarize(network).multiply_adds * per_multiply_add
         return START_SECONDS + seconds / jax.device_count()
 
 

@@ -11,6 +11,7 @@ from cnnjax.config import GROUPS, LAYER_KEYS, flatten, validate
 from cnnjax.config.presets import compose, presets
 from cnnjax.statistics.findings import STAGE
 from cnnjax.statistics.rates import RATE
+from cnnjax.tracking.dashboard import run_link
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import COMMAND, Result, SweepRun
 
@@ -20,7 +21,7 @@ SHORT_ID = 8
 @dataclass(frozen=True)
 class Links:
     location: Location
-    experiment_id: str | None
+    experiment_id: str
 
     def short(self, run_id: str) -> str:
         return run_id[:SHORT_ID]
@@ -33,7 +34,7 @@ class Links:
         """Where there is a server."""
         if not self.location.uri.startswith("http"):
             return None
-        return f"{str(self.location).rstrip('/')}/#/experiments/{self.experiment_id}/runs/{run_id}"
+        return run_link(str(self.location), self.experiment_id, run_id)
 
 
 def sweep_command(

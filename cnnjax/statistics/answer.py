@@ -31,6 +31,8 @@ def advice(analysis: Analysis, final: Result | None, luckiest: Result | None) ->
     if choice := analysis.recommendation:
         best = choice.design
         yield from _doubt(analysis, best)
+        if best.repeats == 1 and analysis.designs[1:]:
+            yield "With one run of each design that may be luck; `cnnjax compare` can tell."
         if final:
             yield _final_sentence(final)
         yield words.cost_sentence(best)

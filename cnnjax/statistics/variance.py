@@ -17,7 +17,7 @@ from cnnjax.statistics.sample import Score
 
 CAUTION = 0.8
 """The confidence of the upper bound on a spread, for `Estimate.cautious_margin`."""
-LASTING_SHARE, TRAINING_SETS_SHARE = 1 / 10, 1 / 3
+LASTING_SHARE, TRAINING_SETS_SHARE = 0.15, 1 / 3
 """What cannot be measured until every split is repeated: the share of the images' part that all
 seeds have in common, and the training sets' share of what the splits differ by beyond it. They
 were set with experiments/coverage."""

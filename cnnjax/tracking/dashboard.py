@@ -23,6 +23,7 @@ from cnnjax.tracking.store import STORE_ERRORS, Store
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
 VIEW = "mlflow.sharedViewState."
+WORKFLOW = {"workflowType": "machine_learning"}
 SUPERVISED = (
     "import runpy, sys; from cnnjax.processes import die_with; die_with(int(sys.argv.pop(1))); "
     "runpy.run_module('mlflow', run_name='__main__')"
@@ -42,7 +43,7 @@ def save_view(store: Store, sweep: SweepRun) -> bool:
     members = store.members(sweep)
     metric = ranking_metric(members)
     swept = dict.fromkeys(key for member in members for key in member.settings)
-    shown = [f"best_val_{metric}", *["test_accuracy"] * (COMPARES not in sweep.tags), "parameters"]
+    shown = [f"best_val_{metric}", *["test_accuracy"] * (COMPARES not in sweep.tags)]
     columns = [f"metrics.`{name}`" for name in shown] + [f"params.`{key}`" for key in swept]
     view = json.dumps(_search(sweep, metric) | {"selectedColumns": columns})
     with suppress(*STORE_ERRORS):  # the store may be read-only
@@ -57,8 +58,17 @@ def sweep_link(server: str, sweep: SweepRun, has_view: bool = False) -> str:
         if has_view
         else _search(sweep) | {"orderByAsc": "false"}
     )
-    query["workflowType"] = "machine_learning"
+    query |= WORKFLOW
     return f"{server.rstrip('/')}/#/experiments/{sweep.experiment_id}/runs?{urlencode(query)}"
+
+
+def run_link(server: str, experiment_id: str, run_id: str) -> str:
+    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs/{run_id}?{urlencode(WORKFLOW)}"
+
+
+def links(server: str, sweep: SweepRun, has_view: bool) -> str:
+    answer = run_link(server, sweep.experiment_id, sweep.run_id)
+    return f"{sweep_link(server, sweep, has_view)}\nThe answer and the report: {answer}"
 
 
 def free_port(wanted: int | None) -> int:

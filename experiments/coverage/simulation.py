@@ -94,7 +94,8 @@ class Draw:
         # A training set's effect is the mean of its parts', so overlapping sets are alike.
         parts = max(world.folds, 2)
         own = rng.normal(0, world.training_set * np.sqrt(parts - 1), (parts, designs))
-        self.training_sets = (own.sum(0) - own) / (parts - 1)
+        at_first_rate = [self.points.index((window, pool, 0)) for window, pool, _ in self.points]
+        self.training_sets = ((own.sum(0) - own) / (parts - 1))[:, at_first_rate]
         terms = world.design_by_image, world.run_by_image, world.seed, world.seed_by_window
         deviation = np.sqrt(1 + np.sum(np.square([*terms, world.training_set])))
         truths = [0.8 + world.gain * (window + pool) for window, pool, _ in self.points]

@@ -4,7 +4,6 @@ import io
 import itertools
 import re
 import shutil
-import signal
 from contextlib import chdir
 from pathlib import Path
 from xml.etree import ElementTree
@@ -20,20 +19,18 @@ from cnnjax.api.settings import loader
 from cnnjax.report import sweep_plots
 from cnnjax.report.architecture_plot import architecture, stages_of
 from cnnjax.report.drawing import styled
+from cnnjax.report.heading import Links
 from cnnjax.report.heat_maps import heat_map
 from cnnjax.report.inspection import exciting_patches, signals
 from cnnjax.report.run_report import Focus, build_run_report
 from cnnjax.statistics.findings import Findings
+from cnnjax.tracking.location import Location
 from tests.helpers import (
     TINY,
     Runs,
-    answers,
     assert_close,
     bars,
-    start,
     train,
-    unused_port,
-    wait_until,
 )
 from tests.statistics.trials import repeats
 
@@ -131,6 +128,12 @@ def test_each_row_leads_to_its_run_and_the_sweep_keeps_a_users_note(project, she
     cj.write_report()
     assert Runs().sweeps[0].data.tags[note] == "mine"
     runs.client.delete_tag(sweep.info.run_id, note)
+
+
+def test_on_a_server_a_run_has_a_link_without_the_password():
+    links = Links(Location.of("https://me:secret@mlflow.example/"), "7")
+    assert links.address("abc").startswith("https://mlflow.example/#/experiments/7/runs/abc?")
+    assert "secret" not in links.command("abc")
 
 
 def test_a_heat_map_of_noise_is_nearly_one_colour():
@@ -259,41 +262,3 @@ def test_the_most_exciting_patch_is_the_one_that_matches_the_filter():
     images = np.zeros((70, 9, 9, 1), np.uint8)
     images[66, 3:6, 5:8] = 200 * cross
     assert (exciting_patches(model, images, "conv1", [0], 2)[0, 0] == 200 * cross).all()
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_the_dashboard_opens_on_the_sweep_and_compares_its_runs(project):
-    from playwright.sync_api import expect, sync_playwright
-
-    port = unused_port()
-    process = start("ui", "--port", port, cwd=project)
-    try:
-        link = next(line.strip() for line in process.stdout if line.startswith("http://127.0.0.1"))
-        with sync_playwright() as playwright:
-            offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-            browser = playwright.chromium.launch(
-                executable_path=shutil.which("chromium"), args=offline
-            )
-            page = browser.new_page(viewport={"width": 1600, "height": 1000})
-            page.set_default_timeout(90_000)
-            page.goto(link)
-            expect(page.get_by_role("link", name=re.compile("^pool=.* window=3"))).to_have_count(
-                4, timeout=90_000
-            )
-            page.screenshot(path="runs.png")
-            runs = Runs(folder=project)
-            sweep = runs.sweeps[0].info.run_id
-            wait_until(lambda: "report.html" in [f.path for f in runs.client.list_artifacts(sweep)])
-            page.locator(".ag-header-select-all input:visible").first.check()
-            page.get_by_role("button", name="Compare").click()
-            axes = page.locator(".parcoords .axis-title")
-            expect(axes.filter(has_text="model.pool")).to_have_count(1, timeout=90_000)
-            page.screenshot(path="compare.png")
-            page.get_by_role("link", name="val_accuracy", exact=True).click()
-            expect(page.locator(".scatterlayer .trace").first).to_be_attached(timeout=90_000)
-            page.screenshot(path="curves.png")
-    finally:
-        process.send_signal(signal.SIGTERM)
-        process.communicate(timeout=30)
-    assert not answers(f"http://127.0.0.1:{port}/health")

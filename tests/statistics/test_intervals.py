@@ -7,7 +7,9 @@ import scipy.stats
 from cnnjax.statistics.estimate import Estimate, holm
 from cnnjax.statistics.findings import Findings
 from cnnjax.statistics.stopping import need
+from experiments.coverage import real_data
 from experiments.coverage.simulation import WORLDS, World, simulate
+from tests.helpers import bars
 from tests.statistics.trials import answered, repeats, trial
 
 
@@ -116,3 +118,12 @@ def test_more_repeats_are_asked_for_only_where_they_help():
     stuck = difference(pair(*np.random.default_rng(0).random((2, 500)) < 0.8))
     wanted = need([stuck], 3, stuck.margin / 2)
     assert (wanted.repeats, wanted.images) == (3, pytest.approx(4))
+
+
+@pytest.mark.slow
+def test_the_study_on_real_images_still_runs(monkeypatch):
+    monkeypatch.setattr(real_data, "IMAGES", 300)
+    monkeypatch.setitem(real_data.SETTINGS, "epochs", 4)
+    monkeypatch.setitem(real_data.SETTINGS, "lr", 0.01)
+    printed = real_data.study(*bars(600, 16), draws=2, seed=0)
+    assert printed.count(" of 8 ") == 2
