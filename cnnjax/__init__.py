@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         Mode,
         Pool,
         Residual,
+        Role,
     )
     from cnnjax.losses import LOSSES
     from cnnjax.network import Network, apply, delta_vjp, init, update_statistics
@@ -46,7 +47,7 @@ _NAMES = {
     "geometry": "Window",
     "gradcheck": "check_gradients",
     "layers": "Activation BatchNorm BlurPool Conv Dense Dropout GlobalPool "
-    "Layer Local Mode Pool Residual",
+    "Layer Local Mode Pool Residual Role",
     "losses": "LOSSES",
     "network": "Network apply delta_vjp init update_statistics",
     "summary": "summarize",

@@ -56,6 +56,7 @@ def evaluate(
         check_table_name(out)
     first, *more = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
     loaded = load(first, *more, uri=uri, experiment=experiment)
+    first = getattr(first, "run_id", None) or first  # a tracked Run knows its data too
     is_named = isinstance(first, str | os.PathLike)
     is_run = is_named and not is_file(str(first))
     if data is not None:

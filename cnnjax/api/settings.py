@@ -13,6 +13,7 @@ from cnnjax.config.presets import choices, compose
 from cnnjax.data import Loader, load_collection, survey
 from cnnjax.data.finding import typical_shape
 from cnnjax.data.standard import declared_shape
+from cnnjax.errors import CnnjaxError
 from cnnjax.files import absolute
 from cnnjax.network import Network
 from cnnjax.sweep.defaults import FILES, with_defaults
@@ -22,7 +23,15 @@ from cnnjax.sweep.requests import Request
 def chosen(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Through JSON, tuples and NumPy's numbers become what the shell would have given."""
     plain = choices({key: _plain(value) for key, value in settings.items()})
-    return json.loads(json.dumps(plain, default=lambda value: value.tolist()))
+    return json.loads(json.dumps(plain, default=_as_list))
+
+
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise CnnjaxError(
+            f"a setting cannot be a {type(value).__name__}; save it, and give its path"
+        )
+    return value.tolist()
 
 
 def config_tree(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,6 +41,8 @@ def config_tree(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Network):
         return {"input": list(value.input_shape), "stack": value.describe()["layers"]}
+    if run_id := getattr(value, "run_id", None):  # a tracked Run, as weights
+        return run_id
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -1,7 +1,7 @@
 """The layers. Each file holds one kind's shape rule, initial weights, forward and delta rule."""
 
 from cnnjax.layers.activation import Activation
-from cnnjax.layers.base import Layer, Mode
+from cnnjax.layers.base import Layer, Mode, Role
 from cnnjax.layers.blur import BlurPool
 from cnnjax.layers.conv import Conv
 from cnnjax.layers.dense import Dense
@@ -25,4 +25,5 @@ __all__ = [
     "Mode",
     "Pool",
     "Residual",
+    "Role",
 ]

@@ -9,6 +9,7 @@ import functools
 import importlib.metadata
 import json
 import platform
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from cnnjax.tracking.writer import Writer
 
 INTERRUPTED_SECONDS = 10
+UPDATE_SECONDS = 2
+"""Quicker epochs reach MLflow several at a time."""
 MOST_UNDELIVERED_BYTES = 1 << 30
 """Past this much in finished models, training waits for MLflow."""
 
@@ -61,6 +64,7 @@ class TrackedJournal(Journal):
 
         self.tracker = Tracker(location, connect, config.retry_seconds, answered.exists())
         self.undelivered: dict[str, int] = {}
+        self.next_update: dict[str, float] = {}
         self.listed: list[Result] = []
         self.sweep_ids: set[str] = set()
         # A finished command that is typed again changes nothing, and so needs no MLflow.
@@ -137,12 +141,18 @@ class TrackedJournal(Journal):
     def advance(self, trial: Trial, learner: Learner) -> None:
         if learner.epochs:
             self.workspace.save_if_cheap(trial.key, learner)
+        if time.monotonic() >= self.next_update.get(trial.key, 0):
+            self._publish_progress(trial, learner)
+
+    def _publish_progress(self, trial: Trial, learner: Learner) -> None:
+        self.next_update[trial.key] = time.monotonic() + UPDATE_SECONDS
         history = list(learner.progress.history)
         self._publish(trial, trial.result(Outcome.RUNNING, history=history), {})
 
     def pause(self, trial: Trial, learner: Learner) -> None:
         if learner.epochs:
             self.workspace.save(trial.key, learner)
+            self._publish_progress(trial, learner)
 
     def _is_listed(self, trial: Trial, run: Entry) -> bool:
         """Whether the store already has this run in this sweep, just as it would be put there."""

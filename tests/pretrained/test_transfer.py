@@ -101,6 +101,9 @@ def test_best_can_be_fine_tuned_and_runs_follow_the_weights_content():
     first = cj.train(bars(), **DESIGN, epochs=1)
     tuned = cj.train(other_task(), weights="best", freeze="body", epochs=1)
     assert_close(tuned.model.params["conv2"], first.model.params["conv2"], 0)
+    assert cj.train(other_task(), weights=first, freeze="body", epochs=1).reused
+    with pytest.raises(cj.CnnjaxError, match="cannot be a Model; save it"):
+        cj.train(other_task(), weights=first.model)
     first.model.save("a.safetensors")
     assert cj.train(other_task(), weights="a.safetensors", freeze="body", epochs=1).reused
     tuned.model.save("a.safetensors")
@@ -143,5 +146,6 @@ def test_the_printed_recipe_pasted_is_the_same_run(caplog, shell):
     pasted = dict(word.split("=") for word in shlex.split(line.partition(": ")[2]))
     settings = {key: yaml.safe_load(value) for key, value in pasted.items()}
     assert cj.train(**photos, epochs=1, **settings).run_id == run.run_id
+    assert cj.evaluate(run).accuracy == run.test_accuracy
     summary = shell("summary", "data=folder", "data.path=photos").stdout
     assert summary == f"{cj.summarize(run.model.network)}\n"
