@@ -11,7 +11,7 @@ Settings = dict[str, Any]
 SCRATCH_PIXELS = 48 * 64
 """From scratch, a few thousand photographs gain little from more."""
 WIDTHS = (16, 32, 64, 128)
-PRETRAINED_SIDE, FROZEN_SIDE = 224, 168
+PRETRAINED_SIDE = 224
 MOST_ENLARGEMENT = 4
 USUAL_IMAGES = 2000
 
@@ -83,14 +83,16 @@ def fine_tuning(freeze: str, images: int | None) -> Settings:
         "train.freeze": freeze,
         "optimizer": "adamw",
         "optimizer.lr": 0.01 if frozen else 0.001 if freeze == "none" else 0.005,
+        "optimizer.weight_decay": 0.2 if frozen else 0.01,
         "train.epochs": _epochs(images, 30, 10, 60) if frozen else _epochs(images, 4, 2, 12),
-        "train.label_smoothing": 0.0 if frozen else 0.1,
+        "train.batch_size": 64 if frozen and images >= 1000 else 32,
+        "train.label_smoothing": 0.1,
     }
 
 
-def imagenet_input(freeze: str, data: Survey | None, size: Pair | None) -> Settings:
+def imagenet_input(data: Survey | None, size: Pair | None) -> Settings:
     """For a network that takes any size. `size` is a standard set's."""
-    side = FROZEN_SIDE if freeze == "body" else PRETRAINED_SIDE
+    side = PRETRAINED_SIDE
     size = size or (_usual_size(data) if data else (side, side))
     pixels = min(side**2, MOST_ENLARGEMENT**2 * math.prod(size))
     return {"data.shape": [*_scaled(size, pixels, 16), 3], **_fit(data)}

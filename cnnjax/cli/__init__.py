@@ -24,6 +24,7 @@ COMMANDS = {
     "evaluate": ("models", "RUN [overrides]", "score a run on a data set, class by class"),
     "export": ("models", "RUN [--out PATH]", "write a model to serve with MLflow, or a checkpoint"),
 }
+UNTRACKED = {"-h", "--help", "--cfg", "tracking.enabled=false"}
 EXAMPLE = "cnnjax train -m model.stride=1,2 model.window=3,5 model.pool=max,avg,l2"
 
 
@@ -78,6 +79,8 @@ def _dispatch(arguments: list[str]) -> int:
     if name == "serve":
         raise CnnjaxError("`cnnjax export RUN` writes a model, and says how to serve it")
     check_choice("command", name, COMMANDS)
+    if name in ("train", "compare") and not UNTRACKED & set(rest):
+        importlib.import_module("cnnjax.tracking.connection").start_ahead()
     _prepare_store()
     module = importlib.import_module(f"cnnjax.cli.{COMMANDS[name][0]}")
     return getattr(module, name)(rest) or 0

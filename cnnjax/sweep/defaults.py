@@ -84,7 +84,7 @@ def _for_weights(
         return defaults | {"data.shape": list(network.input_shape), "data.fit": fit}
     known = STANDARD.get(config.data.source)
     size = (known.shape[0], known.shape[1]) if known else None
-    return defaults | recipes.imagenet_input(freeze, data, size)
+    return defaults | recipes.imagenet_input(data, size)
 
 
 def as_overrides(request: Request) -> str:

@@ -11,7 +11,6 @@ import json
 import platform
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax
 
@@ -22,16 +21,15 @@ from cnnjax.sweep.hosts import Claim
 from cnnjax.sweep.journal import Journal
 from cnnjax.sweep.trials import Trial, code_hash
 from cnnjax.sweep.workspace import Halt, Workspace
-from cnnjax.tracking import latest, records
+from cnnjax.tracking import connection, latest, records
+from cnnjax.tracking.connection import Connection
 from cnnjax.tracking.database import Database, ask_database, follow_move
 from cnnjax.tracking.entries import Entry, SweepPlan, Update
 from cnnjax.tracking.location import Location
+from cnnjax.tracking.locks import is_abandoned
 from cnnjax.tracking.records import Conclusion, Outcome, Result
 from cnnjax.tracking.tracker import Tracker
 from cnnjax.training.learner import Learner
-
-if TYPE_CHECKING:
-    from cnnjax.tracking.writer import Writer
 
 INTERRUPTED_SECONDS = 10
 UPDATE_SECONDS = 2
@@ -54,15 +52,14 @@ class TrackedJournal(Journal):
         follow_move(location)
         answered = folder / "answered"
 
-        def connect() -> "Writer":
-            from cnnjax.tracking.writer import Writer
-
-            writer = Writer(location, self.experiment, self.plan, folder / "sweep.lock")
+        def connect() -> Connection:
+            writer = connection.connect(location)
+            writer("open", location, self.experiment, self.plan, folder / "sweep.lock")
             with contextlib.suppress(OSError):
                 answered.touch()
             return writer
 
-        self.tracker = Tracker(location, connect, config.retry_seconds, answered.exists())
+        self.tracker = Tracker(connect, config.retry_seconds, answered.exists())
         self.undelivered: dict[str, int] = {}
         self.next_update: dict[str, float] = {}
         self.listed: list[Result] = []
@@ -89,7 +86,7 @@ class TrackedJournal(Journal):
             raise Halt from self.tracker.failure
         super().check()
 
-    def _wait_for(self, task: Callable[["Writer"], list]) -> list:
+    def _wait_for(self, task: Callable[[Connection], list]) -> list:
         try:
             return self.tracker.call(task)
         except CnnjaxError as error:
@@ -99,7 +96,7 @@ class TrackedJournal(Journal):
         """Training waits for MLflow only where the store is not a file."""
         found = ask_database(self.location, lambda store: store.settled(self.experiment, keys))
         if found is None and not self.location.is_new:
-            found = self._wait_for(lambda writer: writer.store.settled(self.experiment, keys))
+            found = self._wait_for(lambda writer: writer("store.settled", self.experiment, keys))
         for run, result in sorted(found or (), key=lambda pair: not self.plan.owns(pair[0])):
             if self.plan.accepts(run):
                 self.stored.setdefault(run.tags[records.TRIAL_KEY], (run, result))
@@ -107,7 +104,7 @@ class TrackedJournal(Journal):
     def expect(self, trials: list[Trial], planned: list[Result]) -> None:
         if planned != self.listed[: len(planned)]:
             self.listed = planned
-            self.tracker.submit(lambda writer: writer.list_trials(planned))
+            self.tracker.submit(lambda writer: writer("list_trials", planned))
         if keys := [trial.key for trial in trials if trial.key not in self.workspace.locks]:
             self._look_up(keys)
 
@@ -134,9 +131,12 @@ class TrackedJournal(Journal):
     def _publish(self, trial: Trial, result: Result, files: dict[str, bytes]) -> None:
         own = {"cnnjax.data": trial.data.fingerprint, "device.ids": self.placed[trial.key]}
         tags = environment() | own | {records.METRIC: result.metric}
-        update = Update(trial.key, result, trial.logged_config, tags, files)
+        plain = dataclasses.replace(result, read_file=None)
+        update = Update(trial.key, plain, trial.logged_config, tags, files)
         self.undelivered[trial.key] = sum(map(len, files.values()))
-        self.tracker.submit(lambda writer: self.run_ids.update({trial.key: writer.apply(update)}))
+        self.tracker.submit(
+            lambda writer: self.run_ids.update({trial.key: writer("apply", update)})
+        )
 
     def advance(self, trial: Trial, learner: Learner) -> None:
         if learner.epochs:
@@ -170,10 +170,10 @@ class TrackedJournal(Journal):
     def conclude(self, trial: Trial, result: Result, learner: Learner | None = None) -> None:
         key, files = trial.key, {}
         if result.reused:
-            run = self.stored[key][0]
+            run, plain = self.stored[key][0], dataclasses.replace(result, read_file=None)
             if self._is_listed(trial, run):
                 return
-            self.tracker.submit(lambda writer: writer.adopt(run, result, trial.logged_config))
+            self.tracker.submit(lambda writer: writer("adopt", run, plain, trial.logged_config))
         else:
             if answers := result.read_file and result.read_file(records.VALIDATION):
                 files[records.VALIDATION] = answers
@@ -198,22 +198,23 @@ class TrackedJournal(Journal):
 
     def close(self, outcome: Outcome, conclude: Callable[[], Conclusion | None]) -> None:
         workspace, tracker = self.workspace, self.tracker
+        abandoned = functools.partial(is_abandoned, workspace.folder.parent)
         hurry = INTERRUPTED_SECONDS if outcome is Outcome.INTERRUPTED else None
         try:
             if tracker.started and not hurry:
                 self._deliver(lambda writer: None)
             try:
                 if (conclusion := conclude()) and tracker.started:
-                    tracker.submit(lambda writer: writer.conclude(conclusion))
+                    tracker.submit(lambda writer: writer("conclude", conclusion))
             finally:
                 if tracker.started:
-                    self._deliver(lambda w: w.close(outcome, workspace.is_abandoned), hurry)
+                    self._deliver(lambda w: w("close", outcome, abandoned), hurry)
         finally:
             tracker.stop()
             for key in list(workspace.locks):
                 workspace.unlock(key)
 
-    def _deliver(self, task: Callable[["Writer"], None], hurry: float | None = None) -> None:
+    def _deliver(self, task: Callable[[Connection], None], hurry: float | None = None) -> None:
         try:
             self.tracker.call(task, hurry)
         except (CnnjaxError, TimeoutError) as error:

@@ -91,17 +91,6 @@ class Workspace:
             self._insist(lambda: write_atomically(mark, fresh.encode()))
         return earlier is not None
 
-    def is_abandoned(self, key: str) -> bool:
-        """Whether the trial was claimed in this project, and no command holds it now."""
-        marks = list(self.folder.parent.glob(f"*/{key}/claimed"))
-        try:
-            for mark in marks:
-                with FileLock(mark.with_name("lock"), blocking=False):
-                    pass
-        except Timeout:
-            return False
-        return bool(marks)
-
     def checkpoint(self, key: str) -> bytes | None:
         path = self.folder / key / CHECKPOINT
         try:

@@ -75,6 +75,10 @@ class Store(Catalog):
         except ImportError as error:  # the database's driver
             raise store_error(location, error) from None
 
+    def __reduce__(self) -> tuple:
+        """A result that came from the writer's process opens the store anew."""
+        return Store, (self.location,)
+
     def search(self, experiments: list[str], condition: str) -> list[Entry]:
         """Newest first."""
         runs: list[Entry] = []

@@ -8,13 +8,10 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from cnnjax.errors import CnnjaxError
-from cnnjax.tracking.location import Location
-
-if TYPE_CHECKING:
-    from cnnjax.tracking.writer import Writer
+from cnnjax.tracking.connection import Connection, StoreFault
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -28,28 +25,26 @@ TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 class Tracker:
     """Runs tasks in order. A task that meets a passing fault is tried until it succeeds."""
 
-    def __init__(
-        self, location: Location, connect: Callable[[], "Writer"], patience: float, answered: bool
-    ) -> None:
-        self.location, self.connect, self.patience = location, connect, patience
+    def __init__(self, connect: Callable[[], Connection], patience: float, answered: bool) -> None:
+        self.connect, self.patience = connect, patience
         self.answered = answered
-        self.tasks: queue.SimpleQueue[tuple[Callable[[Writer], Any], Future] | None] = (
+        self.tasks: queue.SimpleQueue[tuple[Callable[[Connection], Any], Future] | None] = (
             queue.SimpleQueue()
         )
-        self.writer: Writer | None = None
+        self.writer: Connection | None = None
         self.failure: BaseException | None = None
         self.waiters: set[Future] = set()
         self.own_timeout = os.environ.get(TIMEOUT)
         self.started = False
         threading.Thread(target=self._serve, name="cnnjax-tracker", daemon=True).start()
 
-    def submit(self, task: Callable[["Writer"], T]) -> Future[T]:
+    def submit(self, task: Callable[[Connection], T]) -> Future[T]:
         future: Future[T] = Future()
         self.started = True
         self.tasks.put((task, future))
         return future
 
-    def call(self, task: Callable[["Writer"], T], timeout: float | None = None) -> T:
+    def call(self, task: Callable[[Connection], T], timeout: float | None = None) -> T:
         """Wait for a task. Only while someone waits does an outage use up the patience."""
         future = self.submit(task)
         self.waiters.add(future)
@@ -73,10 +68,7 @@ class Tracker:
                 self.failure = error
                 future.set_exception(error)
 
-    def _persist(self, task: Callable[["Writer"], T]) -> T:
-        from cnnjax.tracking.store import STORE_ERRORS, store_error
-        from cnnjax.tracking.writer import is_transient
-
+    def _persist(self, task: Callable[[Connection], T]) -> T:
         attempts, waited = 0, 0.0
         while not self.failure:
             started, known = time.monotonic(), self.answered or self.writer
@@ -87,11 +79,11 @@ class Tracker:
             try:
                 self.writer = self.writer or self.connect()
                 return task(self.writer)
-            except STORE_ERRORS as error:
-                fault = store_error(self.location, error)
+            except StoreFault as error:
+                fault = error
                 spent = waited + time.monotonic() - started
                 # One more try gets past a run that was deleted, or an experiment just created.
-                if (self.waiters and spent > limit) if is_transient(error) else attempts:
+                if (self.waiters and spent > limit) if fault.is_transient else attempts:
                     raise fault from None
             attempts += 1
             if attempts == 2:

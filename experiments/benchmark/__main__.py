@@ -6,7 +6,7 @@ import os
 import platform
 from pathlib import Path
 
-from experiments.benchmark import commands, data, training
+from experiments.benchmark import commands, data, photos, training
 
 PARTS = {
     "sweep": (training.sweep, None),
@@ -15,6 +15,10 @@ PARTS = {
     "layers": (training.layers, None),
     "adam": (training.adam, None),
     "grid": (training.grid, "mnist"),
+    "again": (training.again, None),
+    "lock": (training.lock, None),
+    "photos": (photos.photos, "table"),
+    "finetune": (photos.finetune, "table"),
     "halving": (training.halving, "mnist"),
     "record": (training.record, "mnist"),
     "memory": (training.memory, None),
@@ -36,6 +40,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mnist", type=folder, help="MNIST's four gzipped IDX files")
     parser.add_argument("--images", type=folder, help="32×32 JPEGs in train/CLASS and test/CLASS")
+    parser.add_argument("--table", type=folder, help="TrashNet, as a CSV of path, label and split")
     parser.add_argument("--photos", type=int, default=5000, help="how many `commands` makes up")
     parser.add_argument("--compile", action="store_true", help="also torch.compile on a CPU")
     parser.add_argument("--plain", action="store_true", help="also plain JAX, for the steps")

@@ -84,6 +84,7 @@ def _outputs(net: nn.Module, pixels: Tensor) -> Tensor:
 def transfer(work: Work) -> float:
     """The test accuracy. Frozen, a new head gets 30 epochs on features; else all gets 5."""
     table = Path(work["table"])
+    torch.manual_seed(0)
     rows = list(csv.DictReader(table.read_text().splitlines()))
     pictures = (Image.open(table.parent / row["path"]).convert("RGB") for row in rows)
     x = torch.tensor(np.array([own.resize((WIDTH, HEIGHT)) for own in pictures]), device=DEVICE)

@@ -5,6 +5,8 @@ import itertools
 import os
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from cnnjax.architecture import build_network
 from cnnjax.cli import EXAMPLE
@@ -172,6 +175,31 @@ def sweep(options: Namespace) -> None:
             "PyTorch": lambda: torch_side("train_grid", work).seconds,
         }
         compare("the README's sweep", sides, options.rounds)
+
+
+def again(options: Namespace) -> None:
+    """What follows the README's sweep."""
+    with tempfile.TemporaryDirectory() as scratch:
+        run = functools.partial(cnnjax, folder=Path(scratch))
+        run(*EXAMPLE.split()[1:])
+        Image.new("L", (28, 28)).save(f"{scratch}/digit.png")
+        sides = {
+            "the sweep typed again": lambda: run(*EXAMPLE.split()[1:]).seconds,
+            "predict best": lambda: run("predict", "best", "digit.png").seconds,
+        }
+        compare("after the sweep", sides, options.rounds)
+
+
+def lock(options: Namespace) -> None:
+    """The seconds for which the README's sweep holds Python's lock. More cores cannot cut them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        samples, spy = Path(scratch, "samples"), str(Path(sys.executable).with_name("py-spy"))
+        record = [spy, "record", "--gil", "--nonblocking", "-r", "100", "-f", "raw", "-o", samples]
+        command = [*record, "--", sys.executable, "-m", "cnnjax", *EXAMPLE.split()[1:]]
+        cold = os.environ | {"CNNJAX_CACHE": scratch}
+        subprocess.run(list(map(str, command)), cwd=scratch, env=cold, capture_output=True)
+        held = sum(int(line.rpartition(" ")[2]) for line in samples.read_text().splitlines())
+    print(f"the README's sweep holds Python's lock for {held / 100:.1f} s")
 
 
 def halving(options: Namespace) -> None:

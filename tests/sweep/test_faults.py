@@ -119,6 +119,8 @@ def test_kills_at_random_moments(undisturbed):
         if number % 5 in (1, 3, 4):
             wait_for_writes(process, rng.randint(1, 70))
         if process.poll() is None:  # a fast machine may outrun a late kill
+            for child in psutil.Process(process.pid).children()[: number % 2]:
+                child.kill()  # MLflow's writer, which would otherwise finish its write
             stop(process, signal.SIGKILL)
             killed += 1
             seen |= statuses_left()
