@@ -41,7 +41,9 @@ def test_the_readmes_sweep():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["configuration", "python", "delta-rules", "data", "sweeps"])
+@pytest.mark.parametrize(
+    "page", ["configuration", "python", "delta-rules", "data", "sweeps", "compare", "report"]
+)
 def test_examples(page):
     for number, (image, label) in enumerate(zip(*bars(90), strict=True)):
         folder = Path(["pets/cat", "pets/dog", "new_photos"][label])

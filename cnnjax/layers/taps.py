@@ -14,8 +14,11 @@ def pad_axis(x: Array, axis: int, before: int, after: int, fill: float = 0) -> A
     """Pad one axis. A negative amount crops."""
     if before == after == 0:
         return x
-    edges = [(before, after, 0) if index == axis else (0, 0, 0) for index in range(x.ndim)]
-    return lax.pad(x, x.dtype.type(fill), edges)
+    # XLA's CPU loops take no negative padding, so that is a slice.
+    edges = [(0, 0, 0)] * x.ndim
+    edges[axis] = max(before, 0), max(after, 0), 0
+    x = lax.pad(x, x.dtype.type(fill), edges) if max(before, after) > 0 else x
+    return lax.slice_in_dim(x, max(-before, 0), x.shape[axis] + min(after, 0), axis=axis)
 
 
 def taps(x: Array, axis: int, span: Span, fill: float = 0) -> list[Array]:

@@ -58,11 +58,11 @@ class Depthwise:
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
         """δ ⋆ rot180(W), with δ dilated by the stride and fully padded."""
-        edges = [
-            (s.extent - 1 - s.before, s.extent - 1 + s.before + s.length - s.reach, s.stride - 1)
-            for s in self.spans
-        ]
-        padded = lax.pad(hold(delta), x.dtype.type(0), [(0, 0, 0), *edges, (0, 0, 0)])
+        gaps = [(0, 0, 0), *((0, 0, s.stride - 1) for s in self.spans), (0, 0, 0)]
+        padded = lax.pad(hold(delta), x.dtype.type(0), gaps)
+        for axis, s in enumerate(self.spans, 1):
+            after = s.extent - 1 + s.before + s.length - s.reach
+            padded = pad_axis(padded, axis, s.extent - 1 - s.before, after)
         rows, columns = (
             Span(s.length + s.extent - 1, s.size, 1, dilation=s.dilation) for s in self.spans
         )

@@ -52,6 +52,7 @@ def _test(data: Dataset, predictions: np.ndarray | None) -> dict[str, float]:
         return {}
     labels, copies = data.labels[data.test], data.test_copies
     metrics = {f"test_{name}": score(predictions, labels) for name, score in METRICS.items()}
+    metrics["test_images"] = len(labels)
     if copies.any():
         metrics["test_copies"] = int(copies.sum())
     if copies.any() and not copies.all():

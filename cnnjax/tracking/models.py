@@ -36,7 +36,13 @@ def load_model(
         if not (
             path := next(iter(exported), place / WEIGHTS if place.is_dir() else place)
         ).is_file():
-            raise CnnjaxError(f"there is no checkpoint file {os.fspath(reference)}")
+            may_be_name = (
+                re.fullmatch(r"[\w-]+/[\w.-]+", str(reference)) and not place.parent.exists()
+            )
+            hint = f"; for a model on Hugging Face, write {hub.PREFIX}OWNER/NAME"
+            raise CnnjaxError(
+                f"there is no checkpoint file {reference}{hint if may_be_name else ''}"
+            )
         return read_model(path)
 
     def weights(store: Catalog) -> Model:
