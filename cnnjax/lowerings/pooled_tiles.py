@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from cnnjax.geometry import Shape, Span
 from cnnjax.layers.base import Layer, Mode, Weights
@@ -16,7 +17,7 @@ ALIGNMENT = 4
 """cuBLAS's faster kernels need rows whose length is a multiple of this."""
 
 
-def _take(x: Array, index: np.ndarray, axis: int) -> Array:
+def _take(x: Array, index: ArrayLike, axis: int) -> Array:
     return x.at[(slice(None),) * axis + (index,)].get(
         mode="promise_in_bounds", wrap_negative_indices=False
     )
@@ -60,7 +61,7 @@ class TiledConv(Layer):
         )
         size = offsets.size
         offsets = np.resize(offsets, (size // ALIGNMENT + 1) * ALIGNMENT)
-        tiles = _take(lax.collapse(x, 1), starts + offsets, 1).reshape(-1, len(offsets))
+        tiles = _take(lax.collapse(x, 1), jnp.add(starts, offsets), 1).reshape(-1, len(offsets))
         return jnp.where(lax.broadcasted_iota(np.int32, tiles.shape, 1) < size, tiles, 1)
 
     def _matrix(self, weights: Weights, shape: Shape) -> Array:

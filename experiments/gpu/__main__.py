@@ -19,7 +19,7 @@ def main() -> int:
     parser.add_argument("words", nargs="*", help="take only those with any of these in their names")
     parser.add_argument("--out", type=Path, help="by default gpu.jsonl, or rehearsal.jsonl")
     parser.add_argument("--minutes", type=float, default=9.5, help="for the whole command")
-    parser.add_argument("--limit", type=float, default=90, help="seconds for one measurement")
+    parser.add_argument("--limit", type=float, default=120, help="seconds for one measurement")
     parser.add_argument("--list", action="store_true", help="only print the names, in order")
     parser.add_argument("--rehearse", action="store_true", help="tiny sizes, which a CPU can run")
     options = parser.parse_args()

@@ -29,11 +29,11 @@ NETWORKS: list[Settings] = [
 EVERYTHING = {"precision": "bf16", "optimizer": "muon", "shift": 1, "rotate": 5, "flip": True}
 
 
-def _fresh(trials: Sequence[Settings]) -> list[Learner]:
+def fresh(trials: Sequence[Settings]) -> list[Learner]:
     return learners([BRIEF | own for own in trials], (16, 16, 1), 60, Platform.current())
 
 
-def _trained(group: list[Learner], device: Any = None, until: float = np.inf) -> list[Learner]:
+def trained(group: list[Learner], device: Any = None, until: float = np.inf) -> list[Learner]:
     for _ in Group(group, (device or jax.devices()[0],)).train(until, lambda steps: None):
         pass
     if stopped := [own.progress.stopped for own in group if own.progress.diverged]:
@@ -51,8 +51,8 @@ def largest_error(got: Learner, want: Learner, start: Learner) -> float:
     return float(np.max(errors))
 
 
-def _agree(got: list[Learner], want: list[Learner], trials: list[Settings]) -> str:
-    errors = [largest_error(*own) for own in zip(got, want, _fresh(trials), strict=True)]
+def agree(got: list[Learner], want: list[Learner], trials: list[Settings]) -> str:
+    errors = [largest_error(*own) for own in zip(got, want, fresh(trials), strict=True)]
     for error, settings in zip(errors, trials, strict=True):
         if not error < TOLERANCE:
             raise AssertionError(f"{settings} is off by {error:.2g}")
@@ -70,11 +70,11 @@ def lowering(work: Work) -> str:
     """By jax.grad and by the delta rules, against `lax` on the host."""
     jax.config.update("jax_default_matmul_precision", "highest")
     networks, ways = NETWORKS[: work["networks"]], ("autodiff", "delta")
-    want = _trained(_fresh([own | {"lowering": "lax"} for own in networks]), jax.devices("cpu")[0])
+    want = trained(fresh([own | {"lowering": "lax"} for own in networks]), jax.devices("cpu")[0])
     trials = [
         own | {"lowering": work["lowering"], "gradients": g} for g in ways for own in networks
     ]
-    return _agree(_trained(_fresh(trials)), want * len(ways), trials)
+    return agree(trained(fresh(trials)), want * len(ways), trials)
 
 
 def fusion(work: Work) -> str:
@@ -82,16 +82,16 @@ def fusion(work: Work) -> str:
     jax.config.update("jax_default_matmul_precision", "highest")
     networks = NETWORKS[:1] + NETWORKS[1 : work["networks"]][-1:]
     trials = [own | seed for own in networks for seed in crossed(seed=[0, 1])]
-    alone = [_trained([own])[0] for own in _fresh(trials)]
-    return _agree(_trained(_fresh(trials)), alone, trials)
+    alone = [trained([own])[0] for own in fresh(trials)]
+    return agree(trained(fresh(trials)), alone, trials)
 
 
 def resume(work: Work) -> str:
     """Bit for bit, in the precision that users get."""
     trials = [NETWORKS[0] | own | {"epochs": 2} for own in [{}, EVERYTHING][: work["networks"]]]
-    resumed = _fresh(trials)
-    for own, earlier in zip(resumed, _trained(_fresh(trials), until=1), strict=True):
+    resumed = fresh(trials)
+    for own, earlier in zip(resumed, trained(fresh(trials), until=1), strict=True):
         own.restore(earlier.snapshot(), Path("memory"))
-    for got, want in zip(_trained(resumed), _trained(_fresh(trials)), strict=True):
+    for got, want in zip(trained(resumed), trained(fresh(trials)), strict=True):
         jax.tree.map(np.testing.assert_array_equal, got.state, want.state)
     return "passed, bit for bit"

@@ -82,7 +82,7 @@ class Plan:
         models: list[Settings] = [{"model": model}] * int(count or 1)
         models = crossed(**GRID) if name == "the grid" else models
         work = workload(CIFAR if model == "vgg_small" else DIGITS, 128, *models) | {"steps": 200}
-        tiny = {"batch": 2, "steps": 2, "networks": work["networks"][:2]}
+        tiny = {"batch": 16, "steps": 2, "networks": work["networks"][:2]}
         return work | tiny if self.rehearsal else work
 
     def _sweep(self, grid: Work, settings: Settings, sizes: tuple[int, int, int]) -> Work:

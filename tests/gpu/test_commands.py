@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from experiments.gpu import checks
 from experiments.gpu.hlo import step_kernels
 
 ROOT = Path(__file__).parents[2]
@@ -87,3 +88,11 @@ def test_a_rehearsal_needs_neither_hydra_nor_mlflow_nor_tfds(tmp_path):
     assert check["result"].startswith("passed")
     assert [own["side"] for own in times] == ["cnnjax", "PyTorch", "cnnjax, no tiles"]
     assert all(own["result"] > 0 for own in times)
+
+
+def test_the_devices_checks_notice_a_step_that_is_slightly_too_long():
+    trials = [{"model": "mlp", "hidden": [4]}]
+    right, wrong = (checks.trained(checks.fresh([trials[0] | {"lr": lr}])) for lr in (0.01, 0.0103))
+    assert checks.agree(right, right, trials).startswith("passed")
+    with pytest.raises(AssertionError, match="is off by"):
+        checks.agree(wrong, right, trials)
