@@ -20,8 +20,10 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.files import PACKAGE, digest
 from cnnjax.geometry import Shape
 from cnnjax.gradcheck import rule_is_wrong
+from cnnjax.inference.held_out import training_images
 from cnnjax.network import Network
 from cnnjax.platforms import Platform
+from cnnjax.pretrained.transfer import Pretrained
 from cnnjax.sweep.requests import Request
 from cnnjax.tracking.location import redact
 from cnnjax.tracking.records import Outcome, Result
@@ -150,7 +152,7 @@ class Checker:
             raise self.loaded[key]
         return self.loaded[key]
 
-    def _dataset(self, config: Config) -> Dataset:
+    def _dataset(self, config: Config, start: Pretrained | None) -> Dataset:
         data, shape = config.data, config.image_shape
         source = data.model_dump_json(exclude=SPLIT_FIELDS), shape
         if source not in self.loaded and (known := shape or _standard_shape(data)):
@@ -158,12 +160,15 @@ class Checker:
             check_memory(config, build_network(config.model, known, 2))
         collection = self._once(source, lambda: load_collection(data, shape, self.arrays))
         fold = config.seed % (data.folds or 1)
-        whole = data.model_dump_json(), shape, fold
-        return self._once(whole, lambda: split(collection, data, fold))
+        seen = ()
+        if start:
+            seen = self._once((source, start), lambda: training_images(start.model, collection))
+        whole = data.model_dump_json(), shape, fold, seen
+        return self._once(whole, lambda: split(collection, data, fold, seen))
 
     def _trial(self, request: Request) -> Trial:
         config = validate(request.config).rooted(self.root)
-        data = self._dataset(config)
+        data = self._dataset(config, request.pretrained)
         network = build_network(config.model, data.shape, len(data.classes))
         check_classifier(network, len(data.classes))
         if request.pretrained:

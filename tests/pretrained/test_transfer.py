@@ -149,3 +149,12 @@ def test_the_printed_recipe_pasted_is_the_same_run(caplog, shell):
     assert cj.evaluate(run).accuracy == run.test_accuracy
     summary = shell("summary", "data=folder", "data.path=photos").stdout
     assert summary == f"{cj.summarize(run.model.network)}\n"
+
+
+def test_images_that_the_weights_were_trained_on_are_not_held_out(parent):
+    """In another order, the same arrays would be split differently."""
+    images, labels = (array[::-1] for array in bars())
+    run = cj.train((images, labels), weights=parent, **QUICK)
+    before, after = cj.load(parent).record, run.model.record
+    assert len(after["test"]) == len(before["test"])
+    assert not np.isin([*after["val"], *after["test"]], before["train"]).any()
