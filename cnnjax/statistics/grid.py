@@ -92,9 +92,14 @@ class Grid:
 
     def estimate(self, weights: Mapping[Point, float], repeats: Sequence[Repeat]) -> Estimate:
         """A weighted sum of designs, each of which has a score for all these repeats."""
-        if (key := tuple(sorted(repeats, key=str))) not in self.blocks:
-            points = [p for p, cell in self.cells.items() if cell.scores.keys() >= set(key)]
-            scores = [[self.cells[point].scores[repeat] for repeat in key] for point in points]
+        # An unstable design's noise says nothing of the others', so it has a block of its own.
+        unstable = [point for point in weights if point not in self.comparable]
+        ordered = sorted(repeats, key=str)
+        if (key := (*ordered, *unstable)) not in self.blocks:
+            points = [
+                p for p in unstable or self.comparable if self.cells[p].scores.keys() >= {*ordered}
+            ]
+            scores = [[self.cells[point].scores[repeat] for repeat in ordered] for point in points]
             self.blocks[key] = points, Block(scores)
         points, block = self.blocks[key]
         extra = sum(weight**2 * self.cells[p].extra_variance for p, weight in weights.items())

@@ -17,7 +17,8 @@ from cnnjax.statistics.sample import Score
 
 CAUTION = 0.8
 """The confidence of the upper bound on a spread, for `Estimate.cautious_margin`."""
-LASTING_SHARE, TRAINING_SETS_SHARE = 0.15, 1 / 3
+OWN_SHARE = 1 / 4
+LASTING_SHARE, TRAINING_SETS_SHARE = 0.15, 1 / 4
 """What cannot be measured until every split is repeated: the share of the images' part that all
 seeds have in common, and the training sets' share of what the splits differ by beyond it. They
 were set with experiments/coverage."""
@@ -44,16 +45,16 @@ class Spread(NamedTuple):
     expected: np.ndarray
     degrees: int
 
-    def along(self, weights: np.ndarray) -> MeanSquare:
-        """Half is this contrast's own, and half is pooled over the designs that it involves."""
+    def along(self, weights: np.ndarray, pool: np.ndarray) -> MeanSquare:
+        """Partly this contrast's own, and partly that of all contrasts within the `pool`."""
         observed, expected = (float(weights @ sums @ weights) / self.degrees for sums in self[:2])
-        involved = np.ix_(*[np.flatnonzero(weights)] * 2)
-        contrasts = np.count_nonzero(weights) - 1
+        contrasts, among = len(pool) - 1, np.ix_(pool, pool)
         if contrasts < 2 or expected < 1e-18:
             return MeanSquare(observed, expected, self.degrees)
-        pooled = [np.trace(sums[involved]) - sums[involved].mean(0).sum() for sums in self[:2]]
-        observed = (observed + expected * pooled[0] / pooled[1]) / 2
-        return MeanSquare(observed, expected, self.degrees * 4 * contrasts / (contrasts + 3))
+        pooled = [np.trace(sums[among]) - sums[among].mean(0).sum() for sums in self[:2]]
+        observed = OWN_SHARE * observed + (1 - OWN_SHARE) * expected * pooled[0] / pooled[1]
+        squared_shares = OWN_SHARE**2 + (1 - OWN_SHARE**2) / contrasts
+        return MeanSquare(observed, expected, self.degrees / squared_shares)
 
 
 class Block:
@@ -108,9 +109,14 @@ class Block:
         mean = float(weights @ self.mean)
         images = float(weights @ self.images @ weights + weights @ weights * self.least_variance)
         images += extra_variance
-        seeds, sets = (s.along(weights) if s else None for s in (self.seeds, self.training_sets))
+        involved = np.flatnonzero(weights)
+        is_broad = len(involved) > 1 and 2 * len(involved) >= len(weights)
+        pool = np.arange(len(weights)) if is_broad else involved
+        seeds, sets = (
+            s.along(weights, pool) if s else None for s in (self.seeds, self.training_sets)
+        )
         # A few repeats can hide the seeds' noise, so they limit the whole's degrees of freedom.
-        most = max(2 * (int(np.count_nonzero(weights)) - 1), 3) * (self.repeats - 1)
+        most = max(2 * (len(pool) - 1), 3) * (self.repeats - 1)
         parts = self._parts(images, seeds, sets)
         variance, degrees = _satterthwaite(parts, most)
         if self.repeats < 2 or variance < 1e-18:

@@ -89,7 +89,8 @@ def study(images: np.ndarray, labels: np.ndarray, draws: int, seed: int) -> str:
     )
     compared, alone, differences = [], [], []
     for number, chosen in enumerate(tqdm(order, "Draws", disable=None)):
-        data, seeds = (images[chosen], labels[chosen]), REPEATS * number + np.arange(REPEATS)
+        data = images[chosen], labels[chosen]
+        seeds = REPEATS * (seed * draws + number) + np.arange(REPEATS)
         findings = cj.compare(GRID, data, seed=seeds[0], trials=DESIGNS * REPEATS, **SETTINGS)
         compared.append(effects_of(findings))
         differences.append(plain_differences(findings))
@@ -112,7 +113,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", help="MNIST's or Fashion-MNIST's four IDX archives")
     parser.add_argument("--draws", type=int, default=24)
-    parser.add_argument("--seed", type=int, default=0, help="of the draws")
+    parser.add_argument("--seed", type=int, default=0, help="of the draws and the trainings")
     options = parser.parse_args()
     collection = load_collection(DataConfig(source="idx", path=options.folder), None)
     print(study(collection.images, collection.labels, options.draws, options.seed))
