@@ -10,7 +10,12 @@ import numpy as np
 import pytest
 
 import cnnjax as cj
+from cnnjax.api.training import checked_sweep
 from cnnjax.comparison.plan import Contender
+from cnnjax.comparison.scheduler import Compare
+from cnnjax.platforms import GPU
+from cnnjax.sweep.placement import plan_jobs
+from cnnjax.sweep.trials import check
 from tests.helpers import TINY, TINY_OVERRIDES, Runs, bars, finish, save_bars, start
 
 POOLS = {"pool": ["max", "avg"]}
@@ -85,6 +90,38 @@ def test_each_design_gets_its_own_rate():
     given = compare({"pool": ["sum", "avg"], "lr": [1e-6, 0.02]}, **settings)
     assert {design.settings["optimizer.lr"] for design in given.designs} == {"0.02"}
     assert list(given.effects) == ["pool"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "settings", "words"),
+    [
+        ({}, {}, "Each gets its own rate, from 6 or more short"),
+        ({}, {"experiment": "textbook"}, "All use lr="),
+        ({"lr": [0.01, 0.1]}, {}, "Each gets the best of 2 rates, from 4 short"),
+        ({}, {"trials": 21, "folds": 5}, "2 designs × 10 repeats on 5 folds = 20 trainings"),
+    ],
+)
+def test_the_plan_says_where_the_rates_come_from(grid, settings, words):
+    sweep = checked_sweep(POOLS | grid, bars(), TINY | {"enabled": False} | settings)
+    assert words in Compare(sweep).plan.describe()
+
+
+def test_on_an_accelerator_each_folds_trials_share_a_program(monkeypatch):
+    sweep = checked_sweep(POOLS, bars(), TINY | {"enabled": False, "lr": 0.01, "trials": 12})
+    trials = check(Compare(sweep).ask().requests, Path.cwd(), bars(), GPU)
+    monkeypatch.setattr("jax.device_count", lambda: 1)
+    assert [len(job.trials) for job in plan_jobs(trials)] == [4, 4, 4]
+
+
+def test_balanced_accuracy_decides_when_it_is_the_metric():
+    images, labels = bars()
+    found = compare(data=(images, labels == 0), lr=0.02, metric="balanced_accuracy", enabled=False)
+    last = found.analysis.grid.last_epochs
+    for design in found.designs:
+        runs = [run for run in found.results if design.settings.items() <= run.settings.items()]
+        scores = [epoch["val_balanced_accuracy"] for run in runs for epoch in run.history[-last:]]
+        assert design.val.mean == pytest.approx(np.mean(scores))
+    assert "balanced accuracy on validation" in found.answer
 
 
 def test_with_no_stable_design_there_is_no_best():

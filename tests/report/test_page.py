@@ -88,6 +88,19 @@ def test_a_sweeps_own_run_holds_its_answer_as_soon_as_it_ends():
     assert "Recommended: lr=0.03" in Runs().sweeps[0].data.tags["mlflow.note.content"]
 
 
+def test_split_seeds_halving_and_a_run_without_validation_each_get_a_report():
+    settings = TINY | {"lr": 0.03, "epochs": 5}
+    cj.run_sweep({"pool": ["max", "l2"], "split_seed": [0, 1, 2]}, bars(), **settings)
+    findings = cj.write_report("a.md").findings
+    assert list(findings.effects) == ["pool"]
+    assert findings.effects["pool"][0].difference.count == len(findings.analysis.samples) == 3
+    cj.run_sweep({"pool": ["max", "l2"]}, bars(), **settings, after=[4], seed=1)
+    assert "compare all of them after epoch 4" in repr(cj.write_report("a.md"))
+    cj.train(bars(), **settings, refit=True)
+    assert "No trial has a validation score" in repr(cj.write_report(data=bars()))
+    assert "Confusion matrix" in Path("report.html").read_text()
+
+
 def test_a_report_replaces_only_files_that_were_named_or_are_its_own(project, shell):
     store = f"tracking.uri={project}/mlflow.db"
     for name in "report.html", "report-2.csv":
