@@ -88,7 +88,7 @@ class TiledConv(Layer):
         size, places = math.prod(tile), delta.shape[2:]
         d_matrix = (self._tiles(x).T @ delta.reshape(-1, math.prod(places))).astype(w.dtype)
         d_tile, d_bias = d_matrix[:size].reshape(*tile, *places), d_matrix[size].reshape(places)
-        grads = {
+        grads: Weights = {
             "w": sum(
                 d_tile[top : top + w.shape[0], left : left + w.shape[1], :, place]
                 for place, (top, left) in enumerate(self._corners())

@@ -81,7 +81,9 @@ class Plan:
         count, _, model = name.rpartition(" seeds of ")
         models: list[Settings] = [{"model": model}] * int(count or 1)
         models = crossed(**GRID) if name == "the grid" else models
-        work = workload(CIFAR if model == "vgg_small" else DIGITS, 128, *models) | {"steps": 200}
+        work: Work = workload(CIFAR if model == "vgg_small" else DIGITS, 128, *models) | {
+            "steps": 200
+        }
         tiny = {"batch": 16, "steps": 2, "networks": work["networks"][:2]}
         return work | tiny if self.rehearsal else work
 
@@ -135,7 +137,7 @@ class Plan:
         for check in "fusion", "resume", "options":
             yield self._ours("check", check, check, checked)
         for other in "lax", "cpu":  # nobody gets these on a GPU without asking
-            work = {"lowering": other, "networks": 1}
+            work: Work = {"lowering": other, "networks": 1}
             yield self._ours("check", f"lowering {other}", "lowering", work)
 
         yield from self._step_row("the grid")
