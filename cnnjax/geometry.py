@@ -53,6 +53,11 @@ class Span:
         """The length from the first window's start to the last one's end."""
         return (self.outputs - 1) * self.stride + self.extent
 
+    def mirrored(self) -> "Span":
+        """At stride 1, the window that looks from the outputs back at the input."""
+        before, after = (self.extent - 1 - side for side in (self.before, self.after))
+        return replace(self, length=self.outputs, before=before, after=after)
+
     def covered(self) -> list[range]:
         """The input positions under each window, without the padding."""
         starts = (output * self.stride - self.before for output in range(self.outputs))

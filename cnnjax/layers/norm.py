@@ -13,12 +13,6 @@ from cnnjax.layers.base import Layer, Mode, Normal, Role, Weights
 STATISTICS = ("mean", "variance")
 
 
-def _device_mean(x: Array, mode: Mode) -> Array:
-    """By channel, over this device's part of the batch."""
-    total = mode.sum_per_channel(x)
-    return total / (x.size // total.size)
-
-
 def _precise(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
@@ -60,11 +54,11 @@ class BatchNorm(Layer):
         standard, inverse_deviation = self._standardise(weights, x, mode)
         delta = _precise(delta)
         grads = {name: jnp.zeros_like(weights[name]) for name in STATISTICS}
-        grads["scale"] = mode.sum_per_channel(delta * standard).astype(weights["scale"].dtype)
-        grads["b"] = mode.sum_per_channel(delta).astype(weights["b"].dtype)
+        total, along = self.totals(mode, delta, delta * standard)
+        grads["scale"], grads["b"] = (own.astype(weights["b"].dtype) for own in (along, total))
         if mode.train:
             # Every input also moves the batch's mean and variance.
-            means = jnp.stack([_device_mean(delta, mode), _device_mean(delta * standard, mode)])
+            means = jnp.stack([total, along]) / (x.size // total.size)
             means = lax.pmean(means, mode.devices) if mode.devices else means
             by_mean, by_variance = (mode.per_channel(mean, x) for mean in jnp.unstack(means))
             delta = delta - by_mean - standard * by_variance
@@ -77,16 +71,23 @@ class BatchNorm(Layer):
             for name, value in zip(STATISTICS, self._moments(weights, x, mode), strict=True)
         }
 
+    def totals(self, mode: Mode, *arrays: Array) -> list[Array]:
+        return [mode.sum_per_channel(array) for array in arrays]
+
+    def device_moments(self, x: Array, mode: Mode) -> tuple[Array, Array]:
+        """Each channel's mean and variance, over this device's part of the batch."""
+        count = x.size // x.shape[0 if mode.batch_last else -1]
+        mean = mode.sum_per_channel(x) / count
+        return mean, mode.sum_per_channel(jnp.square(x - mode.per_channel(mean, x))) / count
+
     def _moments(self, weights: Weights, x: Array, mode: Mode) -> tuple[Array, Array]:
         if not mode.train:
             return lax.stop_gradient((weights["mean"], weights["variance"]))
-        x = _precise(x)
-        mean = _device_mean(x, mode)
-        variance = _device_mean(jnp.square(x - mode.per_channel(mean, x)), mode)
+        mean, variance = self.device_moments(_precise(x), mode)
         if not mode.devices:
             return mean, variance
-        shares = lax.all_gather(jnp.stack([mean, variance]), mode.devices)  # one exchange for both
-        means, variances = jnp.unstack(shares, axis=1)
+        parts = lax.all_gather(jnp.stack([mean, variance]), mode.devices)  # one exchange for both
+        means, variances = jnp.unstack(parts, axis=1)
         return means.mean(0), variances.mean(0) + means.var(0)
 
     def _standardise(self, weights: Weights, x: Array, mode: Mode) -> tuple[Array, Array]:

@@ -143,24 +143,18 @@ class Strips:
     def _strips(self, x: Array) -> Array:
         return _expand(hold(x), self.spans[1], x.shape[-1]).reshape(self.spans[1].size * len(x), -1)
 
-    def _mirror(self) -> Span:
-        """The window that looks from the output's rows back at the input's."""
-        rows = self.spans[0]
-        before, after = (rows.extent - 1 - side for side in (rows.before, rows.after))
-        return Span(rows.outputs, rows.size, 1, before, after, rows.dilation)
-
     def _matrix(self, w: Array) -> Array:
-        """(window columns · C, window rows · K), with the rows in the mirror's order."""
+        """(window columns · C, window rows · K), with the rows in the mirrored window's order."""
         return jnp.moveaxis(w[::-1], 0, 2).reshape(w.shape[1] * w.shape[2], -1)
 
     def _spread(self, delta: Array) -> Array:
-        spread = _expand(hold(delta), self._mirror(), delta.shape[2] * delta.shape[3])
+        spread = _expand(hold(delta), self.spans[0].mirrored(), delta.shape[2] * delta.shape[3])
         return spread.reshape(self.spans[0].size * len(delta), -1)
 
     def product(self, w: Array, x: Array) -> Array:
         rows, columns = self.spans
         partial = hold(self._matrix(w).T) @ self._strips(x)
-        z = _contract(partial, self._mirror(), columns.outputs * x.shape[-1])
+        z = _contract(partial, self.spans[0].mirrored(), columns.outputs * x.shape[-1])
         return z.reshape(len(z), rows.outputs, columns.outputs, -1)
 
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:

@@ -5,12 +5,13 @@ import math
 from typing import Any
 
 from cnnjax.geometry import Spans
-from cnnjax.layers import BatchNorm
+from cnnjax.layers import BatchNorm, Mode
 from cnnjax.layers.blur import Blur
 from cnnjax.layers.linear import Core, Product
 from cnnjax.lowerings.any_pool import AnyPool
 from cnnjax.lowerings.batch_last import Flattened, Im2col, Strips, Tiles
 from cnnjax.lowerings.grouped import Depthwise, Grouped
+from cnnjax.lowerings.norm import CpuNorm
 from cnnjax.lowerings.pooling import CpuBlur, CpuPool
 from cnnjax.lowerings.rules import (
     ACTIVATION,
@@ -84,7 +85,10 @@ def _winograd(conv: Any, *up_to_norm: Step) -> list[Step]:
 
 
 def _im2row(conv: Step) -> list[Step]:
-    return [conv.as_form(Product(Im2row(_spans(conv))), Layout.CHANNELS_LAST)]
+    spans = _spans(conv)
+    if all(span.size == 1 for span in spans):  # it copies nothing in either layout
+        return [conv.as_form(Product(Im2col(spans), Im2row(spans)), Layout.AS_CHOSEN)]
+    return [conv.as_form(Product(Im2row(spans)), Layout.CHANNELS_LAST)]
 
 
 def _strips_move_less(conv: Any) -> bool:
@@ -97,6 +101,11 @@ def _strips_move_less(conv: Any) -> bool:
 
 def _is_depthwise(conv: Any) -> bool:
     return conv.layer.groups == conv.layer.filters == conv.shape[2]
+
+
+def _depthwise(conv: Step) -> list[Step]:
+    forms = (Depthwise(_spans(conv), Mode(batch_last=last)) for last in (True, False))
+    return [conv.as_form(Product(*forms), Layout.AS_CHOSEN)]
 
 
 def _tiles_are_narrow(conv: Step, *after: Any) -> bool:
@@ -137,7 +146,7 @@ TABLE = (
     ),
     Rule([DILATED_CONV], _im2row, where=lambda conv: conv.layer.filters >= WIDE),
     Rule([DILATED_CONV], lambda conv: _product(conv, Im2col(_spans(conv)))),
-    Rule([GROUPED_CONV], lambda c: _product(c, Depthwise(_spans(c))), where=_is_depthwise),
+    Rule([GROUPED_CONV], _depthwise, where=_is_depthwise),
     Rule([GROUPED_CONV], lambda conv: _product(conv, Grouped(_spans(conv), conv.layer.groups))),
     Rule([POOL], lambda pool: [pool.as_form(CpuPool(**vars(pool.layer)), Layout.AS_CHOSEN)]),
     Rule(
@@ -146,9 +155,5 @@ TABLE = (
         where=lambda pool: not pool.own_rule,
     ),
     Rule([BLUR], lambda blur: [blur.as_form(CpuBlur(blur.layer.stride), Layout.AS_GIVEN)]),
-    Rule(
-        [NORM],
-        lambda norm: [norm.as_form(norm.layer, Layout.AS_GIVEN)],
-        where=lambda norm: not norm.own_rule,
-    ),
+    Rule([NORM], lambda norm: [norm.as_form(CpuNorm(**vars(norm.layer)), Layout.AS_GIVEN)]),
 )

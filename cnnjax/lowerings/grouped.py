@@ -1,4 +1,4 @@
-"""Grouped convolutions for the CPU, on (C, H, W, N) arrays."""
+"""Grouped convolutions for the CPU."""
 
 import functools
 import operator
@@ -9,13 +9,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from cnnjax.geometry import Span, Spans
-from cnnjax.layers.taps import pad_axis, taps
+from cnnjax.layers import Mode
+from cnnjax.layers.taps import pad_axis, send_back, taps
 from cnnjax.lowerings.batch_last import Im2col, hold
+from cnnjax.lowerings.norm import sum_per_channel
 
 
 @dataclass(frozen=True)
 class Grouped:
-    """One im2col product for each group."""
+    """One im2col product for each group, on (C, H, W, N) arrays."""
 
     spans: Spans
     groups: int
@@ -43,30 +45,33 @@ class Depthwise:
     """A filter for each channel: a sum of scaled, shifted copies, with no matrix product."""
 
     spans: Spans
+    mode: Mode
+    """It says the layout."""
+
+    def _scales(self, w: Array, like: Array) -> list[Array]:
+        return [self.mode.per_channel(tap, like) for tap in lax.collapse(hold(w), 0, 3)]
 
     def product(self, w: Array, x: Array) -> Array:
-        scales = jnp.unstack(lax.collapse(hold(w), 0, 3)[..., None, None, None])
-        return hold(functools.reduce(operator.add, map(operator.mul, scales, self._taps(x))))
+        terms = map(operator.mul, self._scales(w, x), self._taps(x))
+        return hold(functools.reduce(operator.add, terms))
 
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
         delta = hold(delta)
-        terms = [tap * delta for tap in self._taps(x)]
-        zeros = [x.dtype.type(0)] * len(terms)
-        # One pass for all the taps, which keeps the batch as its vector.
-        sums = lax.reduce(terms, zeros, lambda a, b: list(map(operator.add, a, b)), (1, 2))
-        return hold(jnp.stack(sums)).sum(2).reshape(w.shape)
+        sums = [sum_per_channel(tap * delta, self.mode) for tap in self._taps(x)]
+        return jnp.stack(sums).reshape(w.shape)
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
-        """δ ⋆ rot180(W), with δ dilated by the stride and fully padded."""
-        gaps = [(0, 0, 0), *((0, 0, s.stride - 1) for s in self.spans), (0, 0, 0)]
-        padded = lax.pad(hold(delta), x.dtype.type(0), gaps)
-        for axis, s in enumerate(self.spans, 1):
-            after = s.extent - 1 + s.before + s.length - s.reach
-            padded = pad_axis(padded, axis, s.extent - 1 - s.before, after)
-        rows, columns = (
-            Span(s.length + s.extent - 1, s.size, 1, dilation=s.dilation) for s in self.spans
-        )
-        return Depthwise((rows, columns)).product(w[::-1, ::-1], padded)
+        rows, columns = self.spans
+        if rows.stride == columns.stride == 1:
+            return Depthwise((rows.mirrored(), columns.mirrored()), self.mode).product(
+                w[::-1, ::-1], delta
+            )
+        delta, scales = hold(delta), iter(self._scales(w, x))
+        strips = [
+            hold(send_back([next(scales) * delta for _ in columns.offsets], 2, columns))
+            for _ in rows.offsets
+        ]
+        return hold(send_back(strips, 1, rows))
 
     def _taps(self, x: Array) -> list[Array]:
         """In row order. Padding once, beforehand, keeps the loops' vectors."""
