@@ -1,9 +1,11 @@
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import pytest
 
 import cnnjax as cj
+from cnnjax import gradcheck
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,13 @@ def test_a_wrong_rule_fails_and_is_the_only_layer_named(wrong, name):
 def test_a_strided_grouped_convolution_does_not_abort_the_compiler():
     net = cj.Network((8, 3, 6), [cj.Conv(6, 2, 2, (1, 0), groups=6)])
     assert not cj.check_gradients(net, lowering="lax").failed
+
+
+def test_it_runs_on_the_first_cpu_device_whatever_the_default(monkeypatch):
+    seen, nudged = [], gradcheck._nudged
+    monkeypatch.setattr(
+        gradcheck, "_nudged", lambda *a: seen.append(jnp.zeros(1).device) or nudged(*a)
+    )
+    with jax.default_device(jax.devices("cpu")[1]):
+        cj.check_gradients(cj.Network((2, 2, 1), [cj.Dense(2)]))
+    assert seen == jax.devices("cpu")[:1]

@@ -114,3 +114,10 @@ def test_dropouts_draws_are_independent_across_units_examples_and_layers():
         assert pairs.std() == pytest.approx(1, abs=0.02)
         assert np.abs(pairs).max() < 6
     assert np.mean(cj.apply(net, {}, ones, **options) > 0) == pytest.approx(0.25, abs=0.002)
+
+
+def test_the_cpus_batch_norm_keeps_a_small_spread_beside_a_large_mean():
+    net = cj.Network((12, 8, 2), [cj.Pool("max", 1), cj.BatchNorm()])
+    x, params = 1000 + IMAGES[:, :4, :4].repeat(3, 1).repeat(2, 2), cj.init(net, jax.random.key(0))
+    want = (x - x.mean((0, 1, 2), float)) / x.std((0, 1, 2), float)
+    assert_close(np.array(cj.apply(net, params, x, train=True, lowering="cpu")), want, 1e-3)

@@ -10,6 +10,7 @@ from cnnjax.api.settings import data_setting, loader
 from cnnjax.data.standard import DIGITS
 from cnnjax.errors import CnnjaxError
 from cnnjax.execution import runtime
+from cnnjax.files import absolute
 from cnnjax.inference import evaluation
 from cnnjax.inference.model import Classifier, Ensemble, Model
 from cnnjax.inference.scores import Evaluation, check_table_name
@@ -68,6 +69,10 @@ def evaluate(
     else:
         raise CnnjaxError("name the data to score this model on, such as data=folder data.path=DIR")
     own_data = is_run and data is None and not settings
+    table = settings.get("data.path") or settings.get("path")
+    table = table or (source.get("path") if isinstance(source, dict) else None)
+    if out is not None and table and absolute(str(table)) == absolute(os.fspath(out)):
+        raise CnnjaxError(f"{out} holds the labels, so write the scores to another file")
     result = evaluation.evaluate(loaded, loader(source, arrays, settings), split, own_data)
     if out is not None:
         result.save(out)

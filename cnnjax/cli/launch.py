@@ -96,7 +96,10 @@ def run_one_job(config: DictConfig) -> float:
             raise CnnjaxError("halving compares trials, so it needs hydra/launcher=cnnjax")
     settings = _settings(_raw(hydra_config, "overrides.task"), swept)
     request = Request(chosen_in(plain(config), hydra_config), settings)
-    sweep = Sweep([request], root, part_of, command=Command.current().typed)
+    try:
+        sweep = Sweep([request], root, part_of, command=Command.current().typed)
+    except CnnjaxError as error:
+        raise error if part_of else Refusal(str(error)) from None
     sweep.run()
     (result,) = sweep.results()
     print_outcome(sweep)

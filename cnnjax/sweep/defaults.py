@@ -12,6 +12,7 @@ from cnnjax import recipes
 from cnnjax.config import Config, validate
 from cnnjax.config.presets import in_force
 from cnnjax.custom_layers import import_layers
+from cnnjax.data import load_collection
 from cnnjax.data.standard import STANDARD
 from cnnjax.data.surveying import Survey, survey
 from cnnjax.errors import CnnjaxError, blaming
@@ -26,11 +27,11 @@ OWN_DESIGN = tuple(
 """With any of these, or a model's name, the network is the user's own."""
 
 
-def with_defaults(requests: list[Request], root: Path) -> list[Request]:
+def with_defaults(requests: list[Request], root: Path, arrays: Any = None) -> list[Request]:
     """The requests of one command. All get the recipe for its first set of photographs."""
     configs = {own: config for own in requests if (config := _config_if_concerned(own, root))}
     sources = {(own.data.source, own.data.path): own for own in reversed(configs.values())}
-    data = next(filter(None, map(_survey, reversed(sources.values()))), None)
+    data = next(filter(None, (_survey(own, arrays) for own in reversed(sources.values()))), None)
     limits = [config.data.limit or math.inf for config in configs.values()]
     images = int(min(max(limits), data.training_images)) if data else None
     smallest = min(
@@ -65,9 +66,16 @@ def _config_if_concerned(request: Request, root: Path) -> Config | None:
     return None
 
 
-def _survey(config: Config) -> Survey | None:
+def _survey(config: Config, arrays: Any) -> Survey | None:
+    source = config.data.source
     with contextlib.suppress(CnnjaxError, OSError):  # loading the data names the fault
-        return survey(config.data) if config.data.source in FILES else None
+        if source in FILES:
+            return survey(config.data)
+        if source not in STANDARD and not config.image_shape:
+            found = load_collection(config.data, None, arrays)
+            _, height, width, channels = found.images.shape
+            counts = found.counts.get("train", 0), len(found.classes)
+            return Survey(*counts, (height, width), channels > 1, mixed_shapes=False)
     return None
 
 

@@ -67,7 +67,7 @@ class Sweep:
         hosts.join(self.config.hosts)
         if part_of and any(own.config["model"].get("weights") == "best" for own in requests):
             raise CnnjaxError("`best` would change during this sweep: give model.weights a run id")
-        self.requests, self.checker = with_defaults(requests, root), Checker(root, arrays)
+        self.requests, self.checker = with_defaults(requests, root, arrays), Checker(root, arrays)
         self._note_attempt()
         self.checked = [self.checker.check(request) for request in checking(self.requests)]
         self.by_key: dict[str, Trial] = {}

@@ -209,6 +209,8 @@ def doubts(trials: list[Trial]) -> list[str]:
         for name, layer, shape in custom_layers(trial.network)
         if rule_is_wrong(layer, shape)
     ]
+    if any(own.config.train.freeze != "none" and not own.start for own in trials):
+        found.append("train.freeze without model.weights keeps those layers as they were drawn.")
     for key in sorted({key for trial in trials for key in trial.request.settings}):
         networks = collections.defaultdict(set)
         for trial in trials:

@@ -15,6 +15,8 @@ PARTS = {
     "layers": (training.layers, None),
     "adam": (training.adam, None),
     "grid": (training.grid, "mnist"),
+    "photo": (training.photo, None),
+    "compare": (training.comparing, None),
     "again": (training.again, None),
     "lock": (training.lock, None),
     "photos": (photos.photos, "table"),

@@ -14,6 +14,8 @@ from typing import Any
 
 Work = dict[str, Any]
 ROOT = Path(__file__).parents[2]
+OUR_PYTHON = os.environ.get("CNNJAX_PYTHON", sys.executable)
+"""cnnjax may be timed in another environment than PyTorch."""
 # Stops glibc from returning PyTorch's buffers to the system after every step.
 TORCH_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
@@ -41,7 +43,11 @@ class Finished:
 
 
 def run_python(
-    arguments: Sequence[str], work: Work | None = None, folder: Path | None = None, **settings: str
+    arguments: Sequence[str],
+    work: Work | None = None,
+    folder: Path | None = None,
+    python: str = sys.executable,
+    **settings: str,
 ) -> Finished:
     """In `folder`, or else in an empty one. Caches go into the folder, so a new one is cold."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
@@ -52,7 +58,7 @@ def run_python(
         started = time.perf_counter()
         with Path(scratch, "work").open() as given:
             process = subprocess.Popen(
-                [sys.executable, *arguments],
+                [python, *arguments],
                 stdin=given,
                 stdout=output,
                 cwd=where,
@@ -69,7 +75,7 @@ def run_python(
 
 
 def cnnjax(*arguments: str, folder: Path | None = None) -> Finished:
-    return run_python(["-m", "cnnjax", *arguments], folder=folder)
+    return run_python(["-m", "cnnjax", *arguments], folder=folder, python=OUR_PYTHON)
 
 
 def torch_side(function: str, work: Work) -> Finished:
@@ -79,7 +85,7 @@ def torch_side(function: str, work: Work) -> Finished:
 
 
 def jax_side(function: str, work: Work) -> Finished:
-    return run_python(["-m", "experiments.benchmark.jax_sides", function], work)
+    return run_python(["-m", "experiments.benchmark.jax_sides", function], work, None, OUR_PYTHON)
 
 
 def compare(title: str, sides: Mapping[str, Callable[[], float]], rounds: int) -> None:

@@ -73,7 +73,8 @@ def _modules(layer: Work) -> list[nn.Module]:
         case "blur_pool", _:
             return [nn.MaxPool2d(layer["window"], 1, geometry[2]), Blur(layer["stride"])]
         case "pool", "max":
-            return [nn.MaxPool2d(*geometry)]
+            rounds_up = layer["padding"] == "same" and layer["window"] == layer["stride"]
+            return [nn.MaxPool2d(*geometry, ceil_mode=rounds_up)]
         case "pool", "l2":
             return [L2Pool(*geometry, divisor_override=1)]
         case "pool", "avg":

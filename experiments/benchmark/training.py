@@ -22,6 +22,8 @@ from cnnjax.config import validate
 from cnnjax.config.presets import compose
 from cnnjax.data import load_collection, split
 from cnnjax.data.dataset import SPLITS
+from cnnjax.data.surveying import Survey
+from cnnjax.recipes import from_scratch
 from cnnjax.summary import summarize
 from experiments.benchmark.timing import Work, cnnjax, compare, jax_side, torch_side
 
@@ -131,6 +133,13 @@ def adam(options: Namespace) -> None:
         compare_steps(f"step of {name}, Adam at batch 32", work, options)
 
 
+def photo(options: Namespace) -> None:
+    recipe = from_scratch(Survey(1768, 6, (192, 256), True, False), 1768, None)
+    model = {key: value for key, value in recipe.items() if key.startswith("model")}
+    work = workload(tuple(recipe["data.shape"]), recipe["train.batch_size"], model)
+    compare_steps("step of the photo default's network", work, options)
+
+
 def _on_mnist(options: Namespace) -> list[str]:
     return ["data=mnist", f"data.path={options.mnist}"]
 
@@ -148,14 +157,9 @@ def grid(options: Namespace) -> None:
     def peer(**variant: Any) -> Callable[[], float]:
         return lambda: torch_side("train_grid", work | variant).seconds
 
-    other = (
-        {"compiled": peer(compile=True)}
-        if ON_GPU
-        else {"a process a core": peer(processes=os.cpu_count())}
-    )
-    compare(
-        f"the grid, {epochs} epochs", {"cnnjax": ours, "PyTorch": peer()} | other, options.rounds
-    )
+    peers = {"PyTorch": peer(), "compiled": peer(compile=True)}
+    peers = peers if ON_GPU else {"PyTorch": peer(processes=os.cpu_count())}
+    compare(f"the grid, {epochs} epochs", {"cnnjax": ours} | peers, options.rounds)
 
 
 def sweep(options: Namespace) -> None:
@@ -175,6 +179,16 @@ def sweep(options: Namespace) -> None:
             "PyTorch": lambda: torch_side("train_grid", work).seconds,
         }
         compare("the README's sweep", sides, options.rounds)
+
+
+def comparing(options: Namespace) -> None:
+    """`compare` beside its trainings under `train -m`, all but the winner's last."""
+    designs = ["model.stride=2", "model.window=3,7", "model.pool=max,avg,l2", "optimizer.lr=0.003"]
+    sides = {
+        "train -m": lambda: cnnjax("train", "-m", *designs, "data.folds=3", "seed=0,1,2").seconds,
+        "compare": lambda: cnnjax("compare", *designs).seconds,
+    }
+    compare("18 trainings", sides, options.rounds)
 
 
 def again(options: Namespace) -> None:

@@ -174,3 +174,10 @@ def test_noise_saved_three_times_scores_chance():
     images, labels = noise(200, 10).repeat(3, 0), (np.arange(200) % 2).repeat(3)
     run = train((images, labels), hidden=[64], epochs=25, lr=0.01, test_fraction=0.3)
     assert run.test_accuracy < 0.7
+
+
+def test_the_scores_never_replace_the_table_of_labels():
+    Path("labels.csv").write_text(table := "path,label\n")
+    with pytest.raises(cj.CnnjaxError, match="holds the labels"):
+        cj.evaluate(train(), "csv", out="./labels.csv", path="labels.csv")
+    assert Path("labels.csv").read_text() == table

@@ -9,6 +9,7 @@ import pytest
 import scipy.signal
 
 import cnnjax as cj
+from cnnjax.execution.forward import Forward
 from cnnjax.execution.runtime import compiler_options
 from cnnjax.gradcheck import float64_options
 from cnnjax.layers.linear import Product
@@ -113,6 +114,18 @@ FORMS = [
         "StackableConv",
         (99, 98, 9),
         [cj.Conv(10, 3, 1, 1), cj.Pool("sum", 9), cj.Dense(2)],
+    ),
+    ("Im2row", "StackableConv", (7, 8, 8), [cj.Conv(64, (3, 2), 2, 1), RELU, cj.Pool("max", 2)]),
+    (
+        "Im2row",
+        "StackableConv",
+        (5, 4, 128),
+        [
+            cj.Conv(4, 2, 1, 1, 2),
+            cj.Conv(64, 1, 2),
+            cj.Conv(64, 3, 1, 1, groups=64),
+            cj.BatchNorm(),
+        ],
     ),
     ("Flattened", "PatchConv", (3, 4, 2), [cj.Conv(5, (3, 4)), RELU, cj.Dense(2)]),
 ]
@@ -228,11 +241,18 @@ def test_a_subclass_or_an_unknown_field_is_never_lowered():
         {"model": "vgg_small", "pool": ["blur", "conv"], "model.layers.conv2.groups": 32},
     ],
 )
-def test_no_built_in_layer_falls_to_xlas_convolution_on_a_cpu(settings):
+def test_no_built_in_layer_falls_to_xlas_slow_convolutions_on_a_cpu(settings):
+    """In a loop, only an ungrouped one in XLA's own layout is fast."""
     net = cj.design(**settings, shape=(64, 64, 3))
     params = jax.eval_shape(lambda: cj.init(net, jax.random.key(0)))
     loss = lambda p: cj.apply(net, p, np.zeros((64, 64, 3)), lowering="cpu").sum()  # noqa: E731
-    assert "conv_general_dilated" not in str(jax.make_jaxpr(loss)(params))
+    program = jax.jit(jax.grad(loss)).lower(params).as_text()
+    for line in (line for line in program.splitlines() if "stablehlo.convolution" in line):
+        assert "[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]" in line
+        assert "lhs_dilate = [1, 1]" in line
+        assert "feature_group_count = 1 " in line
+    assert Forward(net, "cpu").cost.loops_well
+    assert not Forward(net, "lax").cost.loops_well
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 1), (5, 4, 2)])

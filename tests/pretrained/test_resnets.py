@@ -12,7 +12,7 @@ from sklearn.datasets import load_sample_images
 
 import cnnjax as cj
 from cnnjax.pretrained import hub
-from tests.helpers import assert_close
+from tests.helpers import assert_close, bars
 
 torch = pytest.importorskip("torch", reason="install the `benchmark` extra for PyTorch")
 from safetensors.torch import load_file, save_file  # noqa: E402
@@ -139,3 +139,12 @@ def test_imagenet_logits_equal_pytorchs_on_photographs(name, design):
     assert (model.classes[0], model.classes[-1]) == ("n01440764", "n15075141")
     assert model.predict(files) == [model.classes[best] for best in want.argmax(1)]
     assert model.network == cj.design(name, classes=1000)
+
+
+def test_small_arrays_are_enlarged_only_fourfold_and_the_last_stage_learns():
+    weights = save(random_resnet([1, 1], False).state_dict())
+    model = cj.train(bars(30, size=8), weights=weights, epochs=2, enabled=False).model
+    before = cj.load(weights).params
+    assert model.network.input_shape == (32, 32, 3)
+    assert_close(model.params["conv3"], before["conv3"], 0)
+    assert (model.params["conv4"]["w"] != before["conv4"]["w"]).any()

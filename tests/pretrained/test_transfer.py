@@ -158,3 +158,8 @@ def test_images_that_the_weights_were_trained_on_are_not_held_out(parent):
     before, after = cj.load(parent).record, run.model.record
     assert len(after["test"]) == len(before["test"])
     assert not np.isin([*after["val"], *after["test"]], before["train"]).any()
+
+
+def test_freezing_random_layers_is_doubted(caplog):
+    cj.train(bars(), **DESIGN, freeze="body", **QUICK)
+    assert "train.freeze without model.weights" in caplog.text
