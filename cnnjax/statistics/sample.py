@@ -47,7 +47,7 @@ class Sample:
         mean = float(right @ self.weights)
         centres = (np.bincount(self.strata, right) / self.sizes)[self.strata]
         alone = self.leverage == 1
-        # A group pulls the mean towards itself, so its residual is too small (Bell and McCaffrey).
+        # A group pulls the mean towards itself, so its residual is too small.
         residuals = (right - np.where(alone, mean, centres)) / np.sqrt(1 - self.leverage * ~alone)
         return Score(mean, self, right, np.bincount(self.member, self.weights * residuals))
 
