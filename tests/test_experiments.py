@@ -10,7 +10,7 @@ from cnnjax.config.presets import presets
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.store import reading
 from experiments import results
-from experiments.benchmark import timing, training
+from experiments.benchmark import timing, workloads
 from tests.helpers import Runs, cnnjax
 
 pytestmark = pytest.mark.slow
@@ -55,5 +55,5 @@ def test_every_experiment_runs_and_reaches_the_results_page():
 
 @pytest.mark.parametrize("side", ["cnnjax_steps", "plain_steps"])
 def test_the_benchmarks_own_sides_still_run(side):
-    work = training.workload((8, 8, 1), 4, {"window": 3}) | {"steps": 2}
+    work = workloads.workload((8, 8, 1), 4, {"window": 3}) | {"steps": 2}
     assert timing.jax_side(side, work).value > 0

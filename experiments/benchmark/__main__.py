@@ -6,16 +6,16 @@ import os
 import platform
 from pathlib import Path
 
-from experiments.benchmark import commands, data, photos, training
+from experiments.benchmark import commands, data, photos, steps, training, workloads
 
 PARTS = {
     "sweep": (training.sweep, None),
-    "steps": (training.steps, None),
-    "shapes": (training.shapes, None),
-    "layers": (training.layers, None),
-    "adam": (training.adam, None),
+    "steps": (steps.steps, None),
+    "shapes": (steps.shapes, None),
+    "layers": (steps.layers, None),
+    "adam": (steps.adam, None),
     "grid": (training.grid, "mnist"),
-    "photo": (training.photo, None),
+    "photo": (steps.photo, None),
     "compare": (training.comparing, None),
     "again": (training.again, None),
     "lock": (training.lock, None),
@@ -50,7 +50,7 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part: {', '.join(unknown)}")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "torch"))
-    print(f"{platform.machine()}, {os.cpu_count()} cores, GPU: {training.ON_GPU}, {versions}")
+    print(f"{platform.machine()}, {os.cpu_count()} cores, GPU: {workloads.ON_GPU}, {versions}")
     for name in options.parts or PARTS:
         part, needs = PARTS[name]
         if needs and not getattr(options, needs):

@@ -71,7 +71,7 @@ def loading(options: Namespace) -> None:
 
 
 def streaming(options: Namespace) -> None:
-    from experiments.benchmark.training import DIGITS, workload
+    from experiments.benchmark.workloads import DIGITS, workload
 
     work = workload(DIGITS, 128, {}) | {"steps": 469}
     sides = {
@@ -88,7 +88,7 @@ def streaming(options: Namespace) -> None:
 
 
 def predict(options: Namespace) -> None:
-    from experiments.benchmark.training import CIFAR, workload
+    from experiments.benchmark.workloads import CIFAR, workload
 
     test = str(options.images / "test")
     work = workload(CIFAR, 256, {"model": "two_conv"}) | {"folder": test}

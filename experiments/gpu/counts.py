@@ -14,7 +14,7 @@ from jax.experimental import topologies
 from cnnjax.config.presets import presets
 from cnnjax.platforms import GPU
 from cnnjax.training.programs import training_program
-from experiments.benchmark.training import CIFAR, DIGITS, GRID
+from experiments.benchmark.workloads import CIFAR, DIGITS, GRID
 from experiments.gpu.hlo import step_kernels
 from experiments.gpu.trials import Settings, crossed, learners
 

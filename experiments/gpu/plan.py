@@ -12,7 +12,7 @@ from cnnjax.config import validate
 from cnnjax.config.presets import compose
 from cnnjax.platforms import GPU
 from experiments.benchmark.timing import ROOT, TORCH_MALLOC, Work, run_python
-from experiments.benchmark.training import CIFAR, DIGITS, GRID, workload
+from experiments.benchmark.workloads import CIFAR, DIGITS, GRID, workload
 from experiments.gpu.record import Measurement
 from experiments.gpu.trials import Settings, crossed, made_up
 
