@@ -70,11 +70,10 @@ def from_scratch(data: Survey, images: int, shape: Shape | None) -> Settings:
     }
 
 
-def before_last_stage(network: Network) -> str | None:
-    """The name of a ResNet's block that ends there."""
-    blocks = [node for node in network.nodes if node.layer.branches]
-    earlier = [node for node in blocks if node.output_shape[-1] != blocks[-1].output_shape[-1]]
-    return earlier[-1].name if earlier else None
+def last_frozen_block(network: Network) -> str | None:
+    """A ResNet learns in the later half of its stages. The earlier ones suit any photograph."""
+    stages = {node.output_shape[-1]: node.name for node in network.nodes if node.layer.branches}
+    return [None, *stages.values()][len(stages) // 2]
 
 
 def fine_tuning(freeze: str, images: int | None) -> Settings:
@@ -82,7 +81,7 @@ def fine_tuning(freeze: str, images: int | None) -> Settings:
     return {
         "train.freeze": freeze,
         "optimizer": "adamw",
-        "optimizer.lr": 0.01 if frozen else 0.001 if freeze == "none" else 0.005,
+        "optimizer.lr": 0.01 if frozen else 0.001 if freeze == "none" else 0.003,
         "optimizer.weight_decay": 0.2 if frozen else 0.01,
         "train.epochs": _epochs(images, 30, 10, 60) if frozen else _epochs(images, 4, 2, 12),
         "train.batch_size": 64 if frozen and images >= 1000 else 32,

@@ -104,6 +104,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as it is in a background job
         signal.signal(signal.SIGINT, _interrupt)
+    # No option of a single program can say this. On JAX 0.12 it saves a seventh of the compiling.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter")
     gc.set_threshold(100_000)  # importing JAX and MLflow would trigger hundreds of collections
     try:
         status = run(sys.argv[1:])

@@ -15,6 +15,7 @@ from cnnjax.execution.cost import Cost
 from cnnjax.layers import Mode
 from cnnjax.layers.linear import Product
 from cnnjax.lowerings import Step
+from cnnjax.lowerings.batch_last import take_rows
 from cnnjax.network import Network, Params, merge
 from cnnjax.passes import trace
 from cnnjax.platforms import Platform
@@ -48,6 +49,12 @@ class Forward:
     @functools.cached_property
     def cost(self) -> Cost:
         return Cost(self.network, self.lowering, self.steps, self.platform)
+
+    def pick(self, images: Array, index: Array) -> Array:
+        if self.lowering != "cpu":
+            return images.at[index].get(mode="promise_in_bounds")
+        # As whole rows, since a loop over one or three channels has no vectors.
+        return take_rows(lax.collapse(images, 1), index).reshape(-1, *images.shape[1:])
 
     def inputs(self, images: Array, scaling: Scaling) -> Array:
         if self.lowering == "cpu":  # fused with the gather that picked them, this loses its vectors

@@ -53,13 +53,18 @@ def compiler_options(
 ) -> dict[str, Any]:
     """`brief` is for a program that will run for less time than it takes to compile."""
     platform = platform or Platform.current()
-    options = dict(platform.compiler_options)
+    options = _usual_options(platform).copy()
     if platform.is_host and brief:
         # Where JAX still has its older code generator, that compiles in under half the time.
-        options["xla_cpu_use_fusion_emitters"] = False
+        options |= accepted({"xla_cpu_use_fusion_emitters": False})
     if platform.is_host and on_every_device:
         options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"  # no core is free
-    return accepted(options)
+    return options
+
+
+@functools.cache
+def _usual_options(platform: Platform) -> dict[str, Any]:
+    return accepted(dict(platform.compiler_options))
 
 
 def memory_bytes() -> int:

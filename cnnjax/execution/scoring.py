@@ -24,6 +24,7 @@ from cnnjax.execution.fusion import Fusion
 from cnnjax.losses import LOSSES, Loss
 from cnnjax.network import Params
 
+JUDGED = 512
 LEAST_CHUNKS = 16
 """In a call, which gets its scratch memory anew from the system and prepares the weights."""
 SCRATCH_BYTES = 128 << 10
@@ -102,12 +103,16 @@ class Scorer:
     ) -> list[Scores]:
         """Each network's scores for `images[index]`, whose classes are `labels`."""
         blocks = zip(*self.outputs(params, images, index), strict=True)
-        logits = [np.concatenate(parts) for parts in blocks]
-        padded = np.resize(labels, len(logits[0])).astype(np.int32)
-        return [
-            Scores(*(np.asarray(part)[: len(index)] for part in _judge(loss, z, padded)))
-            for loss, z in zip(self.losses, logits, strict=True)
-        ]
+        # In pieces of one size, so that splits of any length share one program.
+        rows = np.resize(np.arange(len(index)), (math.ceil(len(index) / JUDGED), JUDGED))
+        scores = []
+        for loss, parts in zip(self.losses, blocks, strict=True):
+            z = np.concatenate(parts)
+            pieces = [_judge(loss, z[own], labels[own].astype(np.int32)) for own in rows]
+            scores.append(
+                Scores(*(np.concatenate(p)[: len(index)] for p in zip(*pieces, strict=True)))
+            )
+        return scores
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -84,7 +84,7 @@ def _for_weights(
 ) -> dict[str, Any]:
     network = start.model.network
     is_resnet = not start.model.origin or isinstance(start.design, str)
-    usual = (is_resnet and recipes.before_last_stage(network)) or "none"
+    usual = (is_resnet and recipes.last_frozen_block(network)) or "none"
     freeze = config.train.freeze if request.chose("train.freeze") else usual
     defaults = recipes.fine_tuning(freeze, images) | {"model": start.design}
     if start.model.origin:  # one of our own, which has known only one size

@@ -89,6 +89,7 @@ def serve() -> None:
     with quick_imports():
         importlib.import_module("cnnjax.tracking.writer")
     gc.freeze()
+    gc.set_threshold(100_000)
     call = InProcess()
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while request := pickle.load(requests):

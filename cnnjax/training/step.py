@@ -90,7 +90,7 @@ class Recipe:
         batch: Batch,
     ) -> tuple[tuple[Array, Params], Params]:
         net, loss = self.forward.network, LOSSES[self.forward.loss]
-        chosen = images.at[batch["index"]].get(mode="promise_in_bounds")
+        chosen = self.forward.pick(images, batch["index"])
         x = self.forward.inputs(augment(self.forward.augment, chosen, batch), hyper.scaling)
         keys = None
         if "key" in batch:
