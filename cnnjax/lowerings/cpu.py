@@ -84,6 +84,11 @@ def _winograd(conv: Any, *up_to_norm: Step) -> list[Step]:
     return [conv.as_form(product, layout), *up_to_norm]
 
 
+def _many_filters(conv: Any) -> bool:
+    """Rows of a few channels are slow to copy, but a frozen layer copies none."""
+    return conv.layer.filters >= WIDE and (conv.frozen or conv.shape[2] >= VECTOR)
+
+
 def _im2row(conv: Step) -> list[Step]:
     spans = _spans(conv)
     if all(span.size == 1 for span in spans):  # it copies nothing in either layout
@@ -144,7 +149,7 @@ TABLE = (
         _tiles,
         where=_tiles_are_narrow,
     ),
-    Rule([DILATED_CONV], _im2row, where=lambda conv: conv.layer.filters >= WIDE),
+    Rule([DILATED_CONV], _im2row, where=_many_filters),
     Rule([DILATED_CONV], lambda conv: _product(conv, Im2col(_spans(conv)))),
     Rule([GROUPED_CONV], _depthwise, where=_is_depthwise),
     Rule([GROUPED_CONV], lambda conv: _product(conv, Grouped(_spans(conv), conv.layer.groups))),
