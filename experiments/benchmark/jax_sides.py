@@ -1,6 +1,5 @@
 """A training step in cnnjax's own loop, and in JAX as one would first write it."""
 
-import dataclasses
 import json
 import sys
 from typing import Any
@@ -12,7 +11,7 @@ import optax
 import cnnjax as cj
 from cnnjax.config import DataConfig, validate
 from cnnjax.config.presets import compose
-from cnnjax.data import Dataset, load_collection, split
+from cnnjax.data import Dataset, load_collection
 from cnnjax.execution import runtime
 from cnnjax.sweep.placement import plan_jobs
 from cnnjax.sweep.requests import Request
@@ -26,9 +25,8 @@ def random_data(work: Work) -> Dataset:
     count, rng = work["steps"] * work["batch"], np.random.default_rng(0)
     images = rng.integers(0, 256, (count, *work["networks"][0]["input_shape"]), np.uint8)
     rows = np.arange(count, dtype=np.int32)
-    config = DataConfig(source="arrays")
-    data = split(load_collection(config, None, (images, rows % 10)), config)
-    return dataclasses.replace(data, train=rows, val=rows, test=rows)
+    collection = load_collection(DataConfig(source="arrays"), None, (images, rows % 10))
+    return Dataset(collection, rows, rows, rows, {}, inherited=rows[:0])
 
 
 def cnnjax_steps(work: Work) -> float:

@@ -174,8 +174,10 @@ def test_a_full_disk_loses_no_finished_training(undisturbed):
     process = start(*SWEEP, "tracking.retry_seconds=1")
     wait_until(Path("mlflow.db").exists)
     assert read_until(process, "train_loss", 20)
-    psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (100, 100))
-    assert "error: cannot" in finish(process, status=1)
+    for writer in (command := psutil.Process(process.pid)), *command.children():
+        writer.rlimit(psutil.RLIMIT_FSIZE, (100, 100))
+    output = finish(process, status=1)
+    assert "error: cannot" in output, output[-600:]
     cnnjax(*SWEEP)
     assert_same_runs(Runs(), undisturbed)
 
