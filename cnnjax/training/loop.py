@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 QUIET_SECONDS = 20
 MOST_SHIFTED, MOST_SHIFTED_THROUGH_BODY = 2048, 64
 """Validation images. A pass through a frozen body costs more than all its epochs."""
+MOST_STREAMED_BLOCKS = 16
+"""A call on large images streams this much more than usual, to take its least steps."""
 LEAST_STEPS_PER_CALL = 8
 """Each call gets its scratch memory anew from the system, which is slow for a large network."""
 
@@ -61,7 +63,8 @@ class Group:
     def _steps_per_call(self) -> int:
         if not all(cost.loops_well for cost in self.costs):
             return 1
-        most = self.feed.most_examples() // sum(learner.batch_size for learner in self.learners)
+        blocks = sum(learner.batch_size for learner in self.learners) / self.feed.most_examples()
+        most = max(1 / blocks, min(LEAST_STEPS_PER_CALL, MOST_STREAMED_BLOCKS / blocks))
         work = self.learners[0].batch_size * sum(cost.multiply_adds for cost in self.costs)
         quick = self.platform.multiply_adds_per_call * len(self.devices) / work
         most = int(min(most, max(quick, LEAST_STEPS_PER_CALL)))
