@@ -1,4 +1,5 @@
 import copy
+import functools
 import logging
 import os
 import shutil
@@ -57,14 +58,16 @@ def float64():
 
 
 @pytest.fixture
-def shell(capfd, monkeypatch):
+def shell(capfd, monkeypatch, request):
     """Runs a cnnjax command in this process, which saves the imports."""
     from cnnjax.cli import run
+    from cnnjax.tracking.catalog import choices
 
-    # `train` changes these for good, as a command may.
-    log = logging.getLogger("cnnjax")
-    for owner, name in (log, "handlers"), (log, "propagate"), (logging.root, "handlers"):
-        monkeypatch.setattr(owner, name, copy.copy(getattr(owner, name)))
+    # A command changes these for good, as it may.
+    for log in logging.getLogger("cnnjax"), choices, logging.root:
+        request.addfinalizer(functools.partial(log.setLevel, log.level))
+        for name in "handlers", "propagate":
+            monkeypatch.setattr(log, name, copy.copy(getattr(log, name)))
     monkeypatch.setattr(logging, "shutdown", lambda *_: None)  # absl would close pytest's stderr
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "argv", sys.argv)
