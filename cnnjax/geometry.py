@@ -58,6 +58,10 @@ class Span:
         before, after = (self.extent - 1 - side for side in (self.before, self.after))
         return replace(self, length=self.outputs, before=before, after=after)
 
+    def tiled(self, count: int) -> "Span":
+        """The wider window that lies behind this many outputs in a row."""
+        return replace(self, size=self.size + (count - 1) * self.stride, stride=count * self.stride)
+
     def covered(self) -> list[range]:
         """The input positions under each window, without the padding."""
         starts = (output * self.stride - self.before for output in range(self.outputs))

@@ -19,7 +19,7 @@ from cnnjax.sweep.runner import Sweep
 from cnnjax.sweep.trials import Trial, describe_faults
 from cnnjax.tracking.latest import recording_refusal
 from cnnjax.tracking.models import load_model
-from cnnjax.tracking.records import Outcome, Result, label, ranked
+from cnnjax.tracking.records import Outcome, Result, label, ranked_then_rest
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def run_of(sweep: Sweep, request: Request) -> Run:
 def _train(sweep: Sweep) -> list[Run]:
     sweep.run()
     runs = [run_of(sweep, request) for request in sweep.requests]
-    return ranked(runs) + [run for run in runs if run.outcome is not Outcome.FINISHED]
+    return ranked_then_rest(runs)
 
 
 def run_sweep(grid: Mapping[str, Iterable[Any]], data: Any = None, **settings: Any) -> list[Run]:

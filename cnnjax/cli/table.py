@@ -5,9 +5,15 @@ import sys
 
 from tabulate import tabulate
 
-from cnnjax.tracking.records import Outcome, Result, ranked, ranking_metric
+from cnnjax.tracking.records import (
+    SHORT_ID,
+    Outcome,
+    Result,
+    ranked,
+    ranked_then_rest,
+    ranking_metric,
+)
 
-SHORT_ID = 8
 SKEW = 1.5
 """Balanced accuracy is shown once the commonest class has this many times an even share."""
 
@@ -23,7 +29,7 @@ def _is_skewed(result: Result) -> bool:
 def trial_table(results: list[Result]) -> str:
     """Finished trials by rank, then the rest, unranked."""
     finished = ranked(results)
-    rows = finished + [result for result in results if result.outcome is not Outcome.FINISHED]
+    rows = ranked_then_rest(results)
 
     def column(metric: str, form: str = "") -> list[str]:
         values = [result.metrics.get(metric) for result in rows]

@@ -12,10 +12,10 @@ from cnnjax.config.compare import CompareConfig
 from cnnjax.errors import CnnjaxError
 from cnnjax.statistics.findings import FINAL, SEARCH, STAGE
 from cnnjax.statistics.rates import RATE
-from cnnjax.statistics.words import counted
 from cnnjax.summary import summarize
 from cnnjax.sweep.requests import Request
 from cnnjax.sweep.trials import Trial
+from cnnjax.text import counted
 from cnnjax.tracking.records import label
 
 FOLDS = REPEATS = 3

@@ -9,11 +9,11 @@ from cnnjax.comparison.plan import Plan
 from cnnjax.errors import CnnjaxError
 from cnnjax.statistics import stopping
 from cnnjax.statistics.findings import ANSWER, Findings
-from cnnjax.statistics.words import counted
 from cnnjax.sweep.requests import Request
 from cnnjax.sweep.runner import Sweep
 from cnnjax.sweep.schedulers import Round, Scheduler
 from cnnjax.sweep.trials import Trial, describe_faults
+from cnnjax.text import counted
 from cnnjax.tracking.records import BEST, COMPARES, Conclusion, Result
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cnnjax.text import counted
+
 if TYPE_CHECKING:
     from cnnjax.data.dataset import Collection, Dataset
 
@@ -17,10 +19,6 @@ def some(names: Sequence[str], separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
     more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
     return separator.join(names[:NAMED]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def class_doubts(data: "Dataset") -> Iterator[str]:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS
-from cnnjax.data.doubts import counted, some
+from cnnjax.data.doubts import some
 from cnnjax.data.finding import find_files, find_pictures, is_picture, visible
 from cnnjax.data.listing import Listing
 from cnnjax.errors import CnnjaxError
+from cnnjax.text import counted
 
 UNREAD_IMAGES = tuple(
     f".{suffix}"

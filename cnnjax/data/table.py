@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from cnnjax.data.dataset import SPLIT_NAMES, SPLITS
-from cnnjax.data.doubts import counted, some
+from cnnjax.data.doubts import some
 from cnnjax.data.labels import class_name
 from cnnjax.data.listing import Listing
 from cnnjax.errors import CnnjaxError, unknown
+from cnnjax.text import counted
 
 COLUMNS = {
     "path": ("path", "filepath", "imagepath", "file", "filename", "image"),

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from cnnjax.data.doubts import counted
 from cnnjax.errors import CnnjaxError
 from cnnjax.files import as_text, write_atomically
+from cnnjax.text import counted
 from cnnjax.validation import accuracy, balanced_accuracy
 
 Z_95 = 1.959964

@@ -3,7 +3,6 @@
 With the batch in the last axis every copy is vectorised, whatever the number of channels.
 """
 
-import dataclasses
 import itertools
 from dataclasses import dataclass
 
@@ -181,10 +180,7 @@ class Tiles:
 
     @property
     def wide(self) -> Im2col:
-        rows, columns = (
-            dataclasses.replace(s, size=s.size + (count - 1) * s.stride, stride=count * s.stride)
-            for s, count in zip(self.spans, self.tile, strict=True)
-        )
+        rows, columns = (s.tiled(count) for s, count in zip(self.spans, self.tile, strict=True))
         return Im2col((rows, columns))
 
     def scratch(self, channels: int, filters: int) -> int:

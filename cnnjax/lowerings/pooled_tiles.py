@@ -1,7 +1,7 @@
 """A first convolution for the GPU, computed for one whole pooling window at a time."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
@@ -37,8 +37,7 @@ class TiledConv(Layer):
 
     def tile_spans(self, shape: Shape) -> list[Span]:
         return [
-            replace(span, size=span.size + (size - 1) * span.stride, stride=size * span.stride)
-            for span, size in zip(self.conv.spans(shape), self.pool, strict=True)
+            span.tiled(size) for span, size in zip(self.conv.spans(shape), self.pool, strict=True)
         ]
 
     def tile_shape(self, shape: Shape) -> Shape:

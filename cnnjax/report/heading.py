@@ -1,6 +1,5 @@
 """What a page says of its sweep: the command that repeats it, and where its runs are."""
 
-import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +10,10 @@ from cnnjax.config import GROUPS, LAYER_KEYS, flatten, validate
 from cnnjax.config.presets import compose, presets
 from cnnjax.statistics.findings import STAGE
 from cnnjax.statistics.rates import RATE
+from cnnjax.text import as_typed
 from cnnjax.tracking.dashboard import run_link
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import COMMAND, Result, SweepRun
-
-SHORT_ID = 8
+from cnnjax.tracking.records import COMMAND, SHORT_ID, Result, SweepRun
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def _overrides(config: dict, swept: dict[str, Any]) -> list[str]:
         values["data.path"] = Path(values["data.path"]).name
     # A swept preset brings values of its own, which cannot be told from typed ones.
     fixed = {
-        key: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        key: as_typed(value)
         for key, value in values.items()
         if not {key, key.partition(".")[0]} & swept.keys()
     }

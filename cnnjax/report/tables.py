@@ -5,7 +5,7 @@ import contextlib
 import pandas as pd
 
 from cnnjax.files import as_text
-from cnnjax.tracking.records import Outcome, Result, ranked
+from cnnjax.tracking.records import Result, ranked_then_rest
 
 COUNTS = ("best_epoch", "parameters", "multiply_adds")
 METRICS = (*COUNTS, "train_seconds", "images_per_second", "shift_consistency")
@@ -13,7 +13,7 @@ METRICS = (*COUNTS, "train_seconds", "images_per_second", "shift_consistency")
 
 def trial_frame(results: list[Result]) -> pd.DataFrame:
     """Finished trials first, best first."""
-    ordered = ranked(results) + [r for r in results if r.outcome is not Outcome.FINISHED]
+    ordered = ranked_then_rest(results)
     keys = dict.fromkeys(key for result in results for key in result.settings)
     frame = pd.DataFrame(
         {

@@ -6,6 +6,7 @@ from cnnjax.statistics import words
 from cnnjax.statistics.analysis import Analysis
 from cnnjax.statistics.designs import Design
 from cnnjax.statistics.effects import ALL_PAIRS_UP_TO, extremes
+from cnnjax.text import counted
 from cnnjax.tracking.records import Outcome, Result, short_keys
 
 MOST_UNSTABLE = 10
@@ -51,7 +52,7 @@ def advice(analysis: Analysis, final: Result | None, luckiest: Result | None) ->
     for design in unstable[:MOST_UNSTABLE]:
         yield f"Unstable: {design.name} {words.failure(design)}."
     if more := unstable[MOST_UNSTABLE:]:
-        yield f"The ranking ends with {words.counted(len(more), 'more unstable design')}."
+        yield f"The ranking ends with {counted(len(more), 'more unstable design')}."
 
 
 def verdicts(analysis: Analysis) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from cnnjax.statistics.analysis import Analysis
 from cnnjax.statistics.effects import EXTREMES
 from cnnjax.statistics.rates import RATE
-from cnnjax.statistics.words import counted
+from cnnjax.text import counted
 from cnnjax.tracking.records import Outcome, Result, short_keys
 
 

@@ -3,10 +3,7 @@
 from cnnjax.statistics.designs import Design, Recommendation
 from cnnjax.statistics.effects import Effect, Reversal
 from cnnjax.statistics.estimate import Estimate
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+from cnnjax.text import counted
 
 
 def size_of(difference: Estimate) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from cnnjax.data.surveying import Survey, survey
 from cnnjax.errors import CnnjaxError, blaming
 from cnnjax.pretrained.transfer import Pretrained
 from cnnjax.sweep.requests import Request
+from cnnjax.text import as_typed
 from cnnjax.tracking.models import load_model
 
 FILES = ("folder", "csv")
@@ -98,7 +98,7 @@ def _for_weights(
 def as_overrides(request: Request) -> str:
     """Those of its defaults that count, as they would be typed."""
     words = (
-        f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+        f"{key}={as_typed(value)}"
         for key, value in in_force(request.defaults, request.chosen).items()
         if not isinstance(value, dict)
     )

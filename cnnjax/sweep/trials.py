@@ -39,6 +39,7 @@ SPLIT_FIELDS = {"val_fraction", "split_seed", "folds", "refit", "limit", "standa
 NOT_COMPUTING = {
     *("__init__", "__main__", "api", "cli", "comparison", "config", "errors", "files", "limits"),
     *("gradcheck", "processes", "recipes", "report", "statistics", "summary", "sweep", "tracking"),
+    "text",
 }
 """Parts of cnnjax that cannot change a trial's weights. A new part counts until it is listed."""
 COMPUTING_PACKAGES = ("jax", "jaxlib", "optax")

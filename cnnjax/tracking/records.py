@@ -35,6 +35,8 @@ WEIGHTS, CONFIG, PLAN = "model.safetensors", "config.yaml", "trials.json"
 VALIDATION = "validation.safetensors"
 FINISHED_FILES = (WEIGHTS, VALIDATION, CONFIG)
 CURVES = ("train_loss", "val_loss", "val_accuracy", "val_balanced_accuracy")
+SHORT_ID = 8
+"""How much of a run's id is shown where room is short."""
 LONGEST_NAME = 250
 """Of a run or a param's key, in MLflow's tables."""
 
@@ -131,6 +133,10 @@ def ranked(results: list[AnyResult]) -> list[AnyResult]:
         return (math.inf, 0) if unknown else rank(result.metrics, metric, "best_val_"), result.name
 
     return sorted(finished, key=standing)
+
+
+def ranked_then_rest(results: list[AnyResult]) -> list[AnyResult]:
+    return ranked(results) + [own for own in results if own.outcome is not Outcome.FINISHED]
 
 
 def ranking_metric(results: list[AnyResult]) -> str:
