@@ -52,6 +52,7 @@ CPU = Platform(
         "xla_disable_hlo_passes": "cse_barrier_expander",
         "xla_backend_optimization_level": 1,  # the same speed, compiled sooner
         "xla_cpu_prefer_vector_width": 512,  # with AVX-512, a step with Adam is a tenth faster
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # less for the cache
         "xla_cpu_parallel_codegen_split_count": 1,  # the cores are busy with other trials
     },
 )

@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.errors import JaxRuntimeError
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from cnnjax import limits
 from cnnjax.execution.compile_cache import use_compile_cache
@@ -65,6 +67,21 @@ def compiler_options(
 @functools.cache
 def _usual_options(platform: Platform) -> dict[str, Any]:
     return accepted(dict(platform.compiler_options))
+
+
+def as_one_kernel(function: Callable) -> Callable:
+    """For a CPU, whose compiler spends 10 ms on every kernel, however little it computes.
+
+    The function runs on one thread, and may hold no barrier and no matrix product.
+    """
+
+    def marked(*arguments: Any) -> Any:
+        (first, *rest), tree = jax.tree.flatten(jax.jit(function)(*arguments))
+        # A mark on a result goes to the call that made it.
+        first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
+        return tree.unflatten([first, *rest])
+
+    return marked
 
 
 def memory_bytes() -> int:

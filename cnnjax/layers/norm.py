@@ -11,9 +11,10 @@ from cnnjax.geometry import Shape
 from cnnjax.layers.base import Layer, Mode, Normal, Role, Weights
 
 STATISTICS = ("mean", "variance")
+Moments = tuple[Array, Array]
 
 
-def _precise(x: Array) -> Array:
+def precise(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
@@ -44,26 +45,38 @@ class BatchNorm(Layer):
         return {name: np.full(shape[-1], start, "f4") for name, start in starts.items()}
 
     def forward(self, weights: Weights, x: Array, mode: Mode) -> Array:
-        standard, _ = self._standardise(weights, x, mode)
-        y = standard * mode.per_channel(weights["scale"], x) + mode.per_channel(weights["b"], x)
-        return y.astype(x.dtype)
+        return self._normalise(weights, self._moments(weights, x, mode), x, mode)
+
+    def _normalise(self, weights: Weights, moments: Moments, x: Array, mode: Mode) -> Array:
+        scale, shift = (mode.per_channel(weights[name], x) for name in ("scale", "b"))
+        return (self._standardise(moments, x, mode) * scale + shift).astype(x.dtype)
 
     def backward(
         self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
     ) -> tuple[Weights, Array]:
-        standard, inverse_deviation = self._standardise(weights, x, mode)
-        delta = _precise(delta)
-        grads = {name: jnp.zeros_like(weights[name]) for name in STATISTICS}
-        total, along = self.totals(mode, delta, delta * standard)
-        grads["scale"], grads["b"] = (own.astype(weights["b"].dtype) for own in (along, total))
+        moments, delta = self._moments(weights, x, mode), precise(delta)
+        grads = self._to_weights(weights, moments, x, delta, mode)
+        return grads, self._to_input(weights, moments, x, delta, grads, mode)
+
+    def _to_weights(
+        self, weights: Weights, moments: Moments, x: Array, delta: Array, mode: Mode
+    ) -> Weights:
+        totals = self.totals(mode, delta, delta * self._standardise(moments, x, mode))
+        total, along = (own.astype(weights["b"].dtype) for own in totals)
+        still = {name: jnp.zeros_like(weights[name]) for name in STATISTICS}
+        return still | {"scale": along, "b": total}
+
+    def _to_input(
+        self, weights: Weights, moments: Moments, x: Array, delta: Array, grads: Weights, mode: Mode
+    ) -> Array:
         if mode.train:
             # Every input also moves the batch's mean and variance.
-            means = jnp.stack([total, along]) / (x.size // total.size)
+            means = jnp.stack([grads["b"], grads["scale"]]) / (x.size // grads["b"].size)
             means = lax.pmean(means, mode.devices) if mode.devices else means
             by_mean, by_variance = (mode.per_channel(mean, x) for mean in jnp.unstack(means))
-            delta = delta - by_mean - standard * by_variance
-        d_x = delta * mode.per_channel(weights["scale"] * inverse_deviation, x)
-        return grads, d_x.astype(x.dtype)
+            delta = delta - by_mean - self._standardise(moments, x, mode) * by_variance
+        gain = weights["scale"] * lax.rsqrt(moments[1] + self.epsilon)
+        return (delta * mode.per_channel(gain, x)).astype(x.dtype)
 
     def statistics(self, weights: Weights, x: Array, mode: Mode) -> Weights:
         return {
@@ -74,24 +87,23 @@ class BatchNorm(Layer):
     def totals(self, mode: Mode, *arrays: Array) -> list[Array]:
         return [mode.sum_per_channel(array) for array in arrays]
 
-    def device_moments(self, x: Array, mode: Mode) -> tuple[Array, Array]:
+    def device_moments(self, x: Array, mode: Mode) -> Moments:
         """Each channel's mean and variance, over this device's part of the batch."""
         count = x.size // x.shape[0 if mode.batch_last else -1]
         mean = mode.sum_per_channel(x) / count
         return mean, mode.sum_per_channel(jnp.square(x - mode.per_channel(mean, x))) / count
 
-    def _moments(self, weights: Weights, x: Array, mode: Mode) -> tuple[Array, Array]:
+    def _moments(self, weights: Weights, x: Array, mode: Mode) -> Moments:
         if not mode.train:
             return lax.stop_gradient((weights["mean"], weights["variance"]))
-        mean, variance = self.device_moments(_precise(x), mode)
+        mean, variance = self.device_moments(precise(x), mode)
         if not mode.devices:
             return mean, variance
         parts = lax.all_gather(jnp.stack([mean, variance]), mode.devices)  # one exchange for both
         means, variances = jnp.unstack(parts, axis=1)
         return means.mean(0), variances.mean(0) + means.var(0)
 
-    def _standardise(self, weights: Weights, x: Array, mode: Mode) -> tuple[Array, Array]:
-        mean, variance = self._moments(weights, x, mode)
-        inverse_deviation = lax.rsqrt(variance + self.epsilon)
-        centred = _precise(x) - mode.per_channel(mean, x)
-        return centred * mode.per_channel(inverse_deviation, x), inverse_deviation
+    def _standardise(self, moments: Moments, x: Array, mode: Mode) -> Array:
+        mean, variance = moments
+        centred = precise(x) - mode.per_channel(mean, x)
+        return centred * mode.per_channel(lax.rsqrt(variance + self.epsilon), x)

@@ -3,6 +3,7 @@
 With the batch in the last axis every copy is vectorised, whatever the number of channels.
 """
 
+import functools
 import itertools
 from dataclasses import dataclass
 
@@ -46,7 +47,8 @@ def _send_back(parts: list[Array], span: Span) -> Array:
 
 def take_rows(matrix: Array, rows: np.ndarray | Array) -> Array:
     by_row, size = lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, matrix.shape[1])
-    starts = rows.astype(np.int32).reshape(-1, 1)
+    starts = rows if rows.shape[1:] == (1,) else rows.reshape(-1, 1)
+    starts = starts.astype(np.int32, copy=False)
     return hold(lax.gather(hold(matrix), starts, by_row, size, mode="promise_in_bounds"))
 
 
@@ -57,9 +59,15 @@ def _expand(x: Array, span: Span, inner: int) -> Array:
         return hold(jnp.stack(_taps(x, span)))
     # One gather of whole rows compiles sooner than a stack or a loop, and writes only once.
     padded = pad_axis(x, 1, span.before, span.after)
-    tap, outer, output = np.ogrid[: span.size, : len(x), : span.outputs]
-    rows = tap * span.dilation + outer * padded.shape[1] + output * span.stride
-    return take_rows(padded.reshape(-1, inner), rows)
+    return take_rows(padded.reshape(-1, inner), _tap_rows(span, len(x)))
+
+
+@functools.lru_cache(maxsize=256)
+def _tap_rows(span: Span, count: int) -> np.ndarray:
+    """Kept, since XLA reuses the forward pass's gather only if it is by the very same array."""
+    tap, row, output = np.ogrid[: span.size, :count, : span.outputs]
+    length = span.before + span.length + span.after
+    return (tap * span.dilation + row * length + output * span.stride).astype("i4").reshape(-1, 1)
 
 
 def _contract(x: Array, span: Span, inner: int) -> Array:
@@ -67,9 +75,9 @@ def _contract(x: Array, span: Span, inner: int) -> Array:
     return _send_back(list(jnp.unstack(x.reshape(span.size, -1, span.outputs, inner))), span)
 
 
-def _outer(a: Array, b: Array) -> Array:
+def outer(a: Array, b: Array) -> Array:
     """a·bᵀ. The right operand is repacked, so the smaller one goes there."""
-    return a @ b.T if len(a) >= len(b) else hold(b @ a.T).T
+    return a @ b.mT if a.shape[-2] >= b.shape[-2] else hold(b @ a.mT).mT
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,7 @@ class Flattened:
     def product(self, w: Array, x: Array) -> Array:
         matrix, flat = lax.collapse(w, 0, -1), self._flatten(x)
         # Whichever operand is transposed gets copied, so transpose the smaller.
-        z = hold(hold(flat.T) @ matrix).T if 2 * x.shape[-1] < w.shape[-1] else matrix.T @ flat
+        z = hold(hold(flat.T) @ matrix).T if 4 * x.shape[-1] < w.shape[-1] else matrix.T @ flat
         return z if w.ndim == 2 else z[:, None, None]
 
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
@@ -116,7 +124,7 @@ class Im2col:
         return z.reshape(len(z), rows.outputs, columns.outputs, -1)
 
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
-        return _outer(self._columns(x), lax.collapse(hold(delta), 1)).reshape(w.shape)
+        return outer(self._columns(x), lax.collapse(hold(delta), 1)).reshape(w.shape)
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
         rows, columns = self.spans
@@ -158,7 +166,7 @@ class Strips:
 
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
         rows, columns, channels, filters = w.shape
-        matrix = _outer(self._strips(x), self._spread(delta))
+        matrix = outer(self._strips(x), self._spread(delta))
         return jnp.moveaxis(matrix.reshape(columns, channels, rows, filters), 2, 0)[::-1]
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:

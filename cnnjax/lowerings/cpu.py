@@ -11,7 +11,7 @@ from cnnjax.layers.linear import Core, Product
 from cnnjax.lowerings.any_pool import AnyPool
 from cnnjax.lowerings.batch_last import Flattened, Im2col, Strips, Tiles
 from cnnjax.lowerings.grouped import Depthwise, Grouped
-from cnnjax.lowerings.norm import CpuNorm
+from cnnjax.lowerings.norm import CpuNorm, NormThenMax
 from cnnjax.lowerings.pooling import CpuBlur, CpuPool
 from cnnjax.lowerings.rules import (
     ACTIVATION,
@@ -21,12 +21,14 @@ from cnnjax.lowerings.rules import (
     DILATED_CONV,
     FIRST_RULES,
     GROUPED_CONV,
+    MAX_POOL,
     POOL,
     AnyNumber,
     Rule,
     exactly,
 )
 from cnnjax.lowerings.steps import Layout, Regrid, Step
+from cnnjax.lowerings.tiling import Tiling, tiles_its_input
 from cnnjax.lowerings.wide import Im2row
 from cnnjax.lowerings.winograd import TILE, Winograd
 
@@ -113,21 +115,37 @@ def _depthwise(conv: Step) -> list[Step]:
     return [conv.as_form(Product(*forms), Layout.AS_CHOSEN)]
 
 
+def _leaves_nothing(pool: Any) -> bool:
+    return all(span.reach == span.length for span in _spans(pool))
+
+
+def _norm_then_max(norm: Step, pool: Any) -> list[Step]:
+    both = NormThenMax(**vars(norm.layer), window=pool.layer.window)
+    return [norm.as_form(both, Layout.AS_GIVEN)]
+
+
+def _is_tiling(step: Step) -> bool:
+    return isinstance(step.layer, Tiling) or tiles_its_input(step.layer)
+
+
 def _tiles_are_narrow(conv: Step, *after: Any) -> bool:
-    pool = after[-1].layer
-    if not (isinstance(pool, AnyPool) or AnyPool.can_be(pool)):
-        return False
-    wide = Tiles(_spans(conv), pool.window).wide
+    *between, pool = after
+    wide = Tiles(_spans(conv), pool.layer.window).wide
     column = conv.shape[2] * math.prod(span.size for span in wide.spans)
-    chooses = getattr(pool, "kind", "max") == "max"
-    return column <= WIDEST_TILE_COLUMN and not (conv.keep_ties and chooses)
+    chooses = getattr(pool.layer, "kind", "max") == "max"
+    # A norm's statistics need every output, and the tiles hold only those that are pooled.
+    complete = _leaves_nothing(pool) or not any(map(NORM, between))
+    return column <= WIDEST_TILE_COLUMN and complete and not (conv.keep_ties and chooses)
 
 
 def _tiles(conv: Step, *after: Any) -> list[Step]:
     *between, pool = after
     window, grid = pool.layer.window, pool.layer.output_shape(pool.shape)[:2]
     taps = math.prod(window), 1
-    within = AnyPool(taps) if ANY_POOL(pool) else CpuPool(pool.layer.kind, taps)
+    if isinstance(pool.layer, Tiling):
+        within = dataclasses.replace(pool.layer, window=taps)
+    else:
+        within = CpuPool(pool.layer.kind, taps)
     return [
         *_product(conv, Tiles(_spans(conv), window)),
         *between,
@@ -145,10 +163,11 @@ TABLE = (
     Rule([DILATED_CONV], _im2row, where=lambda conv: conv.shape[2] >= 2 * WIDE),
     Rule([DILATED_CONV], lambda c: _product(c, Strips(_spans(c))), where=_strips_move_less),
     Rule(
-        [CONV, AnyNumber((BIAS, ACTIVATION)), lambda step: POOL(step) or ANY_POOL(step)],
-        _tiles,
-        where=_tiles_are_narrow,
+        [NORM, MAX_POOL],
+        _norm_then_max,
+        where=lambda norm, pool: _is_tiling(pool) and _leaves_nothing(pool),
     ),
+    Rule([CONV, AnyNumber((BIAS, NORM, ACTIVATION)), _is_tiling], _tiles, where=_tiles_are_narrow),
     Rule([DILATED_CONV], _im2row, where=_many_filters),
     Rule([DILATED_CONV], lambda conv: _product(conv, Im2col(_spans(conv)))),
     Rule([GROUPED_CONV], _depthwise, where=_is_depthwise),

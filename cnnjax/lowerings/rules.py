@@ -95,7 +95,17 @@ def _maximum_then_blur(step: Any) -> list[Step]:
     return [dataclasses.replace(step, layer=maximum), step.as_form(blur, Layout.AS_GIVEN)]
 
 
+def _pads_in_name_only(pool: Any) -> bool:
+    spans = pool.layer.spans(pool.shape)
+    return pool.layer.padding != "valid" and not any(span.before + span.after for span in spans)
+
+
+def _unpadded(pool: Any) -> list[Step]:
+    return [dataclasses.replace(pool, layer=dataclasses.replace(pool.layer, padding="valid"))]
+
+
 FIRST_RULES = (
+    Rule([POOL], _unpadded, where=_pads_in_name_only),
     Rule([exactly(Conv, f"{CONV_FIELDS} dilation groups", bias=True)], _bias_apart),
     Rule([exactly(Dense, "units init frozen", bias=True)], _bias_apart),
     Rule([exactly(BlurPool, "window stride padding")], _maximum_then_blur),

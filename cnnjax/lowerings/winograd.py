@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from cnnjax.geometry import Span, Spans
 from cnnjax.layers.taps import pad_axis, taps
-from cnnjax.lowerings.batch_last import hold
+from cnnjax.lowerings.batch_last import hold, outer
 
 POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])
 """The sixth is infinity. These round half as much as the textbook's 0, ±1 and ±2."""
@@ -118,21 +118,21 @@ class Winograd:
 
     def _at_points(self, matrix: np.ndarray, x: Array, tiles: list[Span]) -> Array:
         """(points, C, tiles · N) with the batch last, and else (points, N · tiles, C)."""
-        outer, _, width, inner = x.shape
+        count, _, width, inner = x.shape
         down = _mix(matrix, taps(lax.collapse(hold(x), 2), 1, tiles[0]), 2)
         across = taps(down.reshape(-1, TILE, width, inner), 2, tiles[1])
         both = _mix(matrix, [tap.swapaxes(0, 1) for tap in across], 1)
-        return both.reshape(TILE**2, *((outer, -1) if self.batch_last else (-1, inner)))
+        return both.reshape(TILE**2, *((count, -1) if self.batch_last else (-1, inner)))
 
     def _from_points(
         self, matrix: np.ndarray, values: Array, tiles: list[Span], like: Array
     ) -> Array:
         rows, columns = tiles
-        outer = values.shape[1] if self.batch_last else len(like)
+        count = values.shape[1] if self.batch_last else len(like)
         inner = like.shape[3] if self.batch_last else values.shape[2]
         across = _unmix(matrix, values.reshape(TILE, TILE, -1, columns.outputs, inner), columns)
-        both = _unmix(matrix, across.reshape(1, TILE, outer, rows.outputs, -1), rows)
-        return both.reshape(outer, rows.length, columns.length, inner).astype(like.dtype)
+        both = _unmix(matrix, across.reshape(1, TILE, count, rows.outputs, -1), rows)
+        return both.reshape(count, rows.length, columns.length, inner).astype(like.dtype)
 
     def prepare(self, w: Array) -> Array:
         """The filters at each point. `product` takes these too, so that a loop need not redo it."""
@@ -159,7 +159,7 @@ class Winograd:
     def to_weights(self, w: Array, x: Array, delta: Array) -> Array:
         inputs = self._at_points(INPUT_MATRIX, x, self._input_tiles)
         deltas = self._at_points(self._output_matrix, delta, self._output_tiles)
-        sums = inputs @ deltas.mT if self.batch_last else inputs.mT @ deltas
+        sums = outer(inputs, deltas) if self.batch_last else inputs.mT @ deltas
         return _mix_window(self._filter_matrix.T, sums.reshape(TILE, TILE, *w.shape[2:]))
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:

@@ -21,6 +21,8 @@ from cnnjax.errors import CnnjaxError
 from cnnjax.processes import quick_imports
 from cnnjax.tracking.location import Location
 
+UNUSED_BY_THE_WRITER = ("pandas", "scipy")
+"""MLflow runs without these, as mlflow-skinny does, and then starts a quarter sooner."""
 Connection = Callable[..., Any]
 """Calls a method of the writer, by its name. The first call is `open`."""
 
@@ -86,6 +88,7 @@ def serve() -> None:
     for number in signal.SIGINT, signal.SIGTERM:  # the command still has runs to end
         signal.signal(number, signal.SIG_IGN)
     requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    sys.modules.update(dict.fromkeys(UNUSED_BY_THE_WRITER))  # type: ignore[arg-type]
     with quick_imports():
         importlib.import_module("cnnjax.tracking.writer")
     gc.freeze()

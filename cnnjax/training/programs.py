@@ -1,6 +1,7 @@
 """The compiled program: many steps of several trials at once."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -26,7 +27,7 @@ def training_program(recipes: tuple[Recipe, ...], spread: Devices, brief: bool) 
     Each trial's batches have the shape (steps, examples). Only the first `count` steps are taken;
     None takes all.
     """
-    fusion, axis = Fusion(recipes), AXIS if spread else None
+    fusion, axis = Fusion([replace(own, brief=brief) for own in recipes]), AXIS if spread else None
 
     def train(states: tuple, hyper: tuple, batches: tuple, images: Array, count: Any) -> tuple:
         fixed = fusion.stack(hyper), fusion.stack(batches)

@@ -10,6 +10,7 @@ from cnnjax.execution.forward import Forward, Scaling
 from cnnjax.layers import Dropout
 from cnnjax.lowerings import resolve
 from cnnjax.lowerings.any_pool import AnyPool
+from cnnjax.lowerings.tiling import tiles_its_input
 from cnnjax.network import Network
 from cnnjax.platforms import Platform
 from cnnjax.pretrained.transfer import Pretrained
@@ -41,7 +42,7 @@ def make_recipe(
     lowering = resolve(train.lowering, platform)
     forward = Forward(rest, lowering, train.precision, train.loss, changes, platform)
     frozen = dataclasses.replace(forward, network=body) if body else None
-    pools = {name: AnyPool.like(layer) for name, layer, _ in rest if AnyPool.can_be(layer)}
+    pools = {name: AnyPool.like(layer) for name, layer, _ in rest if tiles_its_input(layer)}
     if pools and lowering == "cpu" and forward.cost.is_brief(images * train.epochs):
         forward = dataclasses.replace(forward, network=rest.replacing(pools))
     return Recipe(forward, train.gradients, Method.of(config.optimizer), frozen)

@@ -1,6 +1,7 @@
 """One pure training step."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jax import Array, lax
 from cnnjax.execution.augment import augment
 from cnnjax.execution.devices import sum_over
 from cnnjax.execution.forward import Batch, Forward, Scaling
+from cnnjax.execution.runtime import as_one_kernel
 from cnnjax.layers import Mode
 from cnnjax.losses import LOSSES
 from cnnjax.network import Params, merge, trained
@@ -45,6 +47,8 @@ class Recipe:
     method: Method
     body: Forward | None = None
     """Frozen layers whose features are computed beforehand, and are `forward`'s images."""
+    brief: bool = False
+    """It runs for so short a time that its many small loops are better compiled as one."""
 
     def optimizer(self, hyper: Hyperparameters, step: Any) -> optax.GradientTransformation:
         roles = trained(self.forward.network, self.forward.network.roles)
@@ -76,10 +80,27 @@ class Recipe:
             zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)
             sums, statistics = lax.scan(add, zeros, parts)[0], {}
         loss, grads = sum_over(devices, sums) if devices else sums
+        update = self._update if self.method.name == "muon" else self._compact(self._update)
+        new = update(state._replace(params=weights), grads, hyper)
+        return new._replace(params=merge(merge(state.params, statistics), new.params)), loss
+
+    def _compact(self, function: Callable) -> Callable:
+        return as_one_kernel(function) if self.brief and self.forward.platform.is_host else function
+
+    def _update(self, state: State, grads: Params, hyper: Hyperparameters) -> State:
         optimizer = self.optimizer(hyper, state.step)
-        updates, moments = optimizer.update(grads, state.optimizer, weights)
-        params = merge(merge(state.params, statistics), optax.apply_updates(weights, updates))
-        return State(params, moments, state.step + 1), loss
+        updates, moments = optimizer.update(grads, state.optimizer, state.params)
+        return State(optax.apply_updates(state.params, updates), moments, state.step + 1)
+
+    def _loss(self, z: Array, labels: Array, weight: Array, smoothing: Any) -> tuple[Array, Array]:
+        """The batch's weighted loss, and its derivative by the network's output."""
+        loss, logits, classes = LOSSES[self.forward.loss], z.astype(jnp.float32), z.shape[1]
+        targets = jax.nn.one_hot(labels, classes, dtype=jnp.float32)
+        targets = targets * (1 - smoothing) + smoothing / classes
+        value, delta = jax.value_and_grad(lambda z: (loss.value(z, targets) * weight).sum())(logits)
+        if self.gradients == "delta":
+            delta = loss.delta(logits, targets) * weight[:, None]
+        return value, delta.astype(z.dtype)
 
     def _gradients(
         self,
@@ -89,33 +110,31 @@ class Recipe:
         hyper: Hyperparameters,
         batch: Batch,
     ) -> tuple[tuple[Array, Params], Params]:
-        net, loss = self.forward.network, LOSSES[self.forward.loss]
-        chosen = self.forward.pick(images, batch["index"])
+        net, chosen = self.forward.network, self.forward.pick(images, batch["index"])
         x = self.forward.inputs(augment(self.forward.augment, chosen, batch), hyper.scaling)
         keys = None
         if "key" in batch:
             keys = jax.random.wrap_key_data(batch["key"], impl="threefry2x32")
-        classes, smoothing = net.output_shape[0], hyper.label_smoothing
-        targets = jax.nn.one_hot(batch["label"], classes, dtype=jnp.float32)
-        targets = targets * (1 - smoothing) + smoothing / classes
 
-        def run(params: Params) -> tuple[Array, Array, Trace]:
-            mode = Mode(True, keys, devices)
-            forward = trace(params | hyper.layers, x, mode, self.forward.steps)
-            z = forward.output.astype(jnp.float32)
-            return (loss.value(z, targets) * batch["weight"]).sum(), z, forward
+        def run(weights: Params) -> Trace:
+            whole = merge(params, weights) | hyper.layers
+            return trace(whole, x, Mode(True, keys, devices), self.forward.steps)
+
+        def loss(z: Array) -> tuple[Array, Array]:
+            judge = self._compact(self._loss)
+            return judge(z, batch["label"], batch["weight"], hyper.label_smoothing)
 
         if self.gradients == "delta":
-            value, z, forward = run(params)
-            delta = loss.delta(z, targets) * batch["weight"][:, None]
-            grads, _ = forward.backward(delta.astype(x.dtype))
+            forward = run({})
+            value, delta = loss(forward.output)
+            grads, _ = forward.backward(delta)
             grads = trained(net, {name: grads[name] for name in params})
             return (value, grads), forward.statistics()
 
-        def objective(weights: Params) -> tuple[Array, Params]:
-            value, _, forward = run(merge(params, weights))
-            return value, forward.statistics()
+        def outputs(weights: Params) -> tuple[Array, Params]:
+            forward = run(weights)
+            return forward.output, forward.statistics()
 
-        gradient = jax.value_and_grad(objective, has_aux=True)
-        (value, statistics), grads = gradient(trained(net, params))
-        return (value, grads), statistics
+        z, pull_back, statistics = jax.vjp(outputs, trained(net, params), has_aux=True)
+        value, delta = loss(z)
+        return (value, *pull_back(delta)), statistics

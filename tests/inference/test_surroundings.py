@@ -34,4 +34,5 @@ def test_a_command_leaves_a_gpus_memory_and_a_tpus_settings_to_others():
     changed = json.loads(output.splitlines()[-1])
     assert changed["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
     assert "TPU_SKIP_MDS_QUERY" not in changed
-    assert changed["XLA_FLAGS"] == "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter"
+    assert changed["XLA_FLAGS"].startswith("--xla_backend_extra_options=xla_cpu_")
+    assert " " not in changed["XLA_FLAGS"]

@@ -14,6 +14,7 @@ from cnnjax.execution.runtime import compiler_options
 from cnnjax.gradcheck import float64_options
 from cnnjax.layers.linear import Product
 from cnnjax.lowerings.any_pool import AnyPool
+from cnnjax.lowerings.norm import NormThenMax
 from cnnjax.lowerings.rules import CONV
 from cnnjax.lowerings.steps import Step, SwapImages
 from cnnjax.network import initial_params
@@ -84,7 +85,7 @@ def test_random_networks_match_jax_grad_and_finite_differences(seed):
     assert slope == pytest.approx(float(ahead - behind) / 2e-7, rel=1e-5, abs=1e-6)
 
 
-RELU = cj.Activation("relu")
+RELU, NORM = cj.Activation("relu"), cj.BatchNorm()
 FORMS = [
     ("Im2col", "PatchConv", (9, 8, 1), [cj.Conv(3, 3), RELU, cj.Pool("max", 2)]),
     (
@@ -127,6 +128,8 @@ FORMS = [
             cj.BatchNorm(),
         ],
     ),
+    ("Tiles", "PatchConv", (6, 6, 1), [cj.Conv(3, 3, 1, 1), NORM, RELU, cj.Pool("avg", (3, 2))]),
+    ("Im2col", "PatchConv", (7, 6, 1), [cj.Conv(3, 3, 1, 1), NORM, RELU, cj.Pool("avg", 2)]),
     ("Flattened", "PatchConv", (3, 4, 2), [cj.Conv(5, (3, 4)), RELU, cj.Dense(2)]),
 ]
 
@@ -141,6 +144,17 @@ def test_every_form_equals_the_definition_ties_included(on_cpu, on_gpu, shape, l
     whole = lambda shape: rng.integers(-1, 2, shape) * 1.0  # noqa: E731
     params = jax.tree.map(lambda w: whole(w.shape), initial_params(net, whole))
     compare(net, params, whole((4, *shape)), ["cpu", "gpu"])
+
+
+@pytest.mark.parametrize("front", [[], [cj.Conv(64, 2, 2)]], ids=["batch last", "channels last"])
+def test_a_norm_and_a_max_pool_as_one_keep_ties_for_scales_of_any_sign(front):
+    net = cj.Network((8, 12, 9), [*front, NORM, cj.Pool("max", (2, 3))])
+    rng = np.random.default_rng(0)
+    assert any(isinstance(step.layer, NormThenMax) for step in net.steps("cpu"))
+    whole = lambda shape: rng.integers(-1, 2, shape) * 1.0  # noqa: E731
+    params = jax.tree.map(lambda w: whole(w.shape), initial_params(net, whole))
+    assert set(params["norm1"]["scale"]) == {-1, 0, 1}
+    compare(net, params, whole((4, 8, 12, 9)), ["cpu"])
 
 
 def test_convolution_is_cross_correlation():
@@ -180,6 +194,7 @@ def test_flat_regions_stay_exactly_tied_in_float32(shape):
     ("forms", "size", "layers"),
     [
         (["Tiles"], 11, [cj.Conv(4, 3), RELU, cj.Pool("max")]),
+        (["Tiles"], 12, [cj.Conv(4, 3, 1, 1), NORM, RELU, cj.Pool("max", 2, 2, "same")]),
         (["Strips", "Tiles"], 19, [cj.Conv(2, 3), RELU, cj.Conv(9, 2), RELU, cj.Pool("max")]),
         (
             ["Im2col", "Strips"],
@@ -198,8 +213,9 @@ def test_the_trainers_forms_give_the_weights_gradient_despite_ties_and_zeros(for
     images, steps = blocks[:, :size, :size], net.steps("cpu", fixed_images=True)
     cores = [type(s.layer.core).__name__ for s in steps if isinstance(s.layer, Product)]
     assert cores[:-1] == forms
-    got = jit(jax.grad(lambda p: trace(p, images, cj.Mode(), steps).output.sum()))(params)
-    assert_close(got, jit(jax.grad(lambda p: cj.apply(net, p, images).sum()))(params), 1e-9)
+    got = jit(jax.grad(lambda p: trace(p, images, cj.Mode(True), steps).output.sum()))(params)
+    want = jit(jax.grad(lambda p: cj.apply(net, p, images, train=True).sum()))(params)
+    assert_close(got, want, 1e-9)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("bfloat16", 1e-2)])
