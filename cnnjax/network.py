@@ -98,6 +98,18 @@ class Network:
     def with_frozen(self, count: int) -> "Network":
         return Network(self.input_shape, self.layers, self.names, count)
 
+    @property
+    def boundaries(self) -> list[int]:
+        """How many nodes come before each of `layers`, and last how many there are."""
+        return [0, *itertools.accumulate(len(list(in_order([own]))) for own in self.layers)]
+
+    def split(self, layers: int) -> tuple["Network", "Network"]:
+        """That many layers, and the rest, which takes a flat input as a 1×1 image."""
+        nodes = self.boundaries[layers]
+        front = self.layers[:layers], self.names[:nodes], min(self.frozen, nodes)
+        back = self.layers[layers:], self.names[nodes:], max(self.frozen - nodes, 0)
+        return Network(self.input_shape, *front), Network((1, 1, *self.shapes[nodes])[-3:], *back)
+
     def replacing(self, others: Mapping[str, Layer]) -> "Network":
         """With other layers under these names."""
         names = iter(self.names)

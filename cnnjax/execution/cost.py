@@ -64,6 +64,16 @@ class Cost:
         return min(1 << max(fitting, worthwhile, LEAST_CHUNK).bit_length() - 1, MOST_CHUNK)
 
     @property
+    def layers_before_heavy_weights(self) -> int:
+        """Where to cut, so that few layers hold most of the weights. 0 if that gains nothing."""
+        if not self.chunk or self.weight_bytes < CACHE_BYTES:
+            return 0
+        net, shapes = self.network, self.network.weight_shapes
+        sizes = [4 * sum(map(math.prod, shapes.get(name, {}).values())) for name in net.names]
+        light = [sum(sizes[:nodes]) <= self.weight_bytes / 3 for nodes in net.boundaries]
+        return sum(light) - 1
+
+    @property
     def loops_well(self) -> bool:
         """On a CPU, XLA's own convolution is many times slower inside a compiled loop."""
         cores = [s.layer.core if isinstance(s.layer, Product) else s.layer for s in self.steps]

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -62,32 +62,42 @@ class Forward:
         x = (images.astype(jnp.float32) - scaling.mean) * (1 / scaling.std)
         return x.astype(jnp.bfloat16 if self.precision == "bf16" else jnp.float32)
 
-    def logits(self, params: Params, scaling: Scaling, images: Array) -> Array:
-        """As in evaluation, for a network that ends in logits or in features."""
+    @functools.cached_property
+    def stages(self) -> list["Forward"]:
+        """For evaluation. Layers with large images want few at a time, and layers with large
+        weights want many, so a network that has both is run in two parts."""
         # With nothing left to learn, the lowering may choose other forms.
         fixed = self.network.with_frozen(len(self.network.nodes))
-        steps = fixed.steps(self.lowering, fixed_images=True)
-        params = prepared(params, steps)
+        layers = self.cost.layers_before_heavy_weights
+        parts = fixed.split(layers) if layers else [fixed]
+        return [replace(self, network=part) for part in parts]
 
-        def of_chunk(images: Array) -> Array:
-            x = self.inputs(jnp.concatenate(views(self.augment, images)), scaling)
-            z = trace(params, x, Mode(), steps).output.astype(jnp.float32)
-            return z.reshape(-1, len(images), *z.shape[1:]).mean(0)
+    def prepared(self, params: Params) -> Params:
+        """What the evaluation's forms would do to their weights for every chunk, done once."""
+        steps = (step for stage in self.stages for step in stage.steps)
+        products = (
+            (s.name, s.layer.in_layout(s.batch_last)) for s in steps if isinstance(s.layer, Product)
+        )
+        return {
+            name: {"w": core.prepare(params[name]["w"])}
+            for name, core in products
+            if hasattr(core, "prepare")
+        }
 
-        chunk = math.gcd(len(images), self.cost.chunk or len(images))
-        if chunk == len(images):
-            return of_chunk(images)
-        return lax.collapse(lax.map(of_chunk, images.reshape(-1, chunk, *images.shape[1:])), 0, 2)
+    def logits(self, params: Params, scaling: Scaling, images: Array) -> Array:
+        """As in evaluation, for a network that ends in logits or in features."""
+        params = merge(params, self.prepared(params))
+        z = jnp.concatenate(views(self.augment, images))
+        for stage in self.stages:
+            z = stage._in_chunks(params, scaling, z, is_first=stage is self.stages[0])
+        return z.astype(jnp.float32).reshape(-1, len(images), *z.shape[1:]).mean(0)
 
+    def _in_chunks(self, params: Params, scaling: Scaling, x: Array, is_first: bool) -> Array:
+        def of_chunk(x: Array) -> Array:
+            x = self.inputs(x, scaling) if is_first else x.reshape(-1, *self.network.input_shape)
+            return trace(params, x, Mode(), self.steps).output
 
-def prepared(params: Params, steps: tuple[Step, ...]) -> Params:
-    """With what a form would do to its weights for every chunk done once."""
-    products = (
-        (s.name, s.layer.in_layout(s.batch_last)) for s in steps if isinstance(s.layer, Product)
-    )
-    ready = {
-        name: {"w": core.prepare(params[name]["w"])}
-        for name, core in products
-        if hasattr(core, "prepare")
-    }
-    return merge(params, ready)
+        chunk = math.gcd(len(x), self.cost.chunk or len(x))
+        if chunk == len(x):
+            return of_chunk(x)
+        return lax.collapse(lax.map(of_chunk, x.reshape(-1, chunk, *x.shape[1:])), 0, 2)

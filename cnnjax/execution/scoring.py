@@ -22,11 +22,11 @@ from cnnjax.execution.devices import (
 from cnnjax.execution.forward import Forward, Scaling
 from cnnjax.execution.fusion import Fusion
 from cnnjax.losses import LOSSES, Loss
-from cnnjax.network import Params
+from cnnjax.network import Params, merge
 
 JUDGED = 512
 LEAST_CHUNKS = 16
-"""In a call, which gets its scratch memory anew from the system and prepares the weights."""
+"""In a call, which gets its scratch memory anew from the system."""
 SCRATCH_BYTES = 128 << 10
 """Networks that need more for an image get smaller blocks."""
 
@@ -53,6 +53,11 @@ def scoring_program(forwards: tuple[Forward, ...], spread: Devices, brief: bool)
     return jit_over(spread, score, (WHOLE, WHOLE, BY_EXAMPLE), brief)
 
 
+@functools.lru_cache(KEPT_PROGRAMS)
+def preparing_program(forward: Forward, spread: Devices) -> Any:
+    return jit_over(spread, forward.prepared, (WHOLE,), brief=False)
+
+
 class Scorer:
     """Images go to the devices a block at a time, so one program serves data of any size."""
 
@@ -64,7 +69,7 @@ class Scorer:
         examples: int,
     ) -> None:
         """`examples` is about how many will be scored in all, which decides what to compile."""
-        self.devices = devices
+        self.forwards, self.devices = forwards, devices
         self.scalings = put(tuple(scalings), self.devices)
         self.losses = [LOSSES[forward.loss] for forward in forwards]
         brief = all(forward.cost.is_brief(examples) for forward in forwards)
@@ -78,9 +83,18 @@ class Scorer:
     def _block(self, images: np.ndarray, index: np.ndarray) -> Array:
         return put(images.take(np.resize(index, self.block), axis=0), self.devices, BY_EXAMPLE)
 
+    def _weights(self, params: Sequence[Params]) -> tuple[Params, ...]:
+        """On the devices. Heavy weights are prepared here, once for all blocks."""
+        return tuple(
+            merge(own, preparing_program(forward, spread(self.devices))(own))
+            if forward.stages[1:]
+            else own
+            for forward, own in zip(self.forwards, put(tuple(params), self.devices), strict=True)
+        )
+
     def compile(self, params: Sequence[Params], images: np.ndarray) -> None:
         """Ahead of the first use, which would otherwise do it."""
-        weights, block = put(tuple(params), self.devices), self._block(images, np.zeros(1, int))
+        weights, block = self._weights(params), self._block(images, np.zeros(1, int))
         self.program = self.program.lower(weights, self.scalings, block).compile()
 
     def outputs(
@@ -89,7 +103,7 @@ class Scorer:
         """For each block of `images[index]`, each network's outputs. The last block is padded."""
         if not len(index):
             return
-        weights, behind = put(tuple(params), self.devices), None
+        weights, behind = self._weights(params), None
         for start in range(0, len(index), self.block):
             block = self._block(images, index[start : start + self.block])
             ahead = self.program(weights, self.scalings, block)

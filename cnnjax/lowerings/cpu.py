@@ -42,9 +42,8 @@ WIDEST_TILE_COLUMN = 100
 """Past this many values in a wider window, its extra arithmetic costs more than it saves."""
 WIDE = 64
 """With this many filters, the channels alone fill the vectors."""
-FILTERS_PER_TILE, FROZEN_FILTERS_PER_TILE = 128, 48
-"""With more for each tile of an image, Winograd's larger filters cost more than it saves. Frozen
-layers take only a few images at a time."""
+FILTERS_PER_TILE = 128
+"""With more for each tile of an image, Winograd's larger filters cost more than it saves."""
 ANY_POOL = exactly(AnyPool, "window")
 BLUR = exactly(Blur, "stride")
 NORM = exactly(BatchNorm, "momentum epsilon scale")
@@ -72,8 +71,7 @@ def _winograd_saves(conv: Any, *after: Step) -> bool:
     # Small outputs leave their tiles half empty.
     products = Winograd(_spans(conv), True, True).products
     halved = layer.multiply_adds(conv.shape) >= 2 * products * channels * layer.filters
-    most = FROZEN_FILTERS_PER_TILE if conv.frozen else FILTERS_PER_TILE
-    return halved and layer.filters <= most * products // TILE**2
+    return halved and layer.filters <= FILTERS_PER_TILE * products // TILE**2
 
 
 def _winograd(conv: Any, *up_to_norm: Step) -> list[Step]:

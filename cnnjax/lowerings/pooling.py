@@ -11,7 +11,19 @@ from cnnjax.geometry import Span
 from cnnjax.layers.base import Mode, Weights
 from cnnjax.layers.blur import Blur
 from cnnjax.layers.pool import Pool
-from cnnjax.layers.taps import pad_axis, taps
+from cnnjax.layers.taps import pad_axis
+
+
+def _padded_taps(x: Array, axis: int, span: Span, fill: float) -> list[Array]:
+    """`taps`, each padded by itself, since XLA would write out a padded input that they share."""
+    values = []
+    for offset in span.offsets:
+        places = np.arange(span.outputs) * span.stride + offset - span.before
+        inside = places[(places >= 0) & (places < span.length)]
+        start, end = (inside[0], inside[-1] + 1) if len(inside) else (0, 0)
+        tap, before = lax.slice_in_dim(x, start, end, span.stride, axis), int(sum(places < 0))
+        values.append(pad_axis(tap, axis, before, span.outputs - len(inside) - before, fill))
+    return values
 
 
 @dataclass(frozen=True)
@@ -26,7 +38,7 @@ class SlicedPool(Pool):
 
     def reduce(self, x: Array, largest: bool = False) -> Array:
         for axis, span in self.passes(x):
-            values = taps(x, axis, span, -np.inf if largest else 0)
+            values = _padded_taps(x, axis, span, -np.inf if largest else 0)
             x = functools.reduce(lax.max if largest else lax.add, values)
         return self.hold(x)
 

@@ -1,12 +1,10 @@
 """Which layers do not learn, and whether their output can be computed once for all epochs."""
 
 import bisect
-import itertools
 import math
 
 from cnnjax.config import AugmentConfig, Config
 from cnnjax.errors import CnnjaxError, check_choice
-from cnnjax.graph import in_order
 from cnnjax.layers import Dropout
 from cnnjax.limits import memory_bytes
 from cnnjax.network import Network, Params
@@ -31,16 +29,11 @@ def freeze(network: Network, last: str) -> Network:
 
 def cut(network: Network, config: Config, images: int) -> tuple[Network | None, Network]:
     """The frozen body, if its features are worth keeping, and the network that follows it."""
-    ends = [0, *itertools.accumulate(len(list(in_order([layer]))) for layer in network.layers)]
-    layers = bisect.bisect_right(ends, network.frozen) - 1
-    nodes, shape = ends[layers], network.shapes[ends[layers]]
+    layers = bisect.bisect_right(network.boundaries, network.frozen) - 1
+    shape = network.shapes[network.boundaries[layers]]
     fits = 4 * images * math.prod(shape) <= FEATURES_SHARE * memory_bytes()
     unchanging = config.augment == AugmentConfig(fill=config.augment.fill)
-    if not (layers and fits and unchanging):
-        return None, network
-    body = Network(network.input_shape, network.layers[:layers], network.names[:nodes], nodes)
-    rest = network.layers[layers:], network.names[nodes:], network.frozen - nodes
-    return body, Network((1, 1, *shape)[-3:], *rest)
+    return network.split(layers) if layers and fits and unchanging else (None, network)
 
 
 def params_of(part: Network, params: Params) -> Params:
