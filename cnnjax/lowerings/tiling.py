@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from cnnjax.geometry import Pair, Shape, Spans, Window
@@ -56,10 +57,8 @@ class Tiling:
 
     def is_tap(self, tap: Array) -> Array:
         """In the shape of tiles, whether each place is the given tap of its tile."""
-        tap = jnp.expand_dims(tap, TAP_AXES)
-        shape = (*tap.shape[:2], self.window[0], tap.shape[3], self.window[1], tap.shape[5])
-        down, across = (lax.broadcasted_iota(jnp.int32, shape, axis) for axis in TAP_AXES)
-        return tap == down * self.window[1] + across
+        places = np.arange(math.prod(self.window), dtype="i4").reshape(self.window[0], 1, -1, 1)
+        return jnp.expand_dims(tap, TAP_AXES) == places[None, None]
 
     def join(self, tiles: Array, like: Array) -> Array:
         """The transpose of `cut`."""

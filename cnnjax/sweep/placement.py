@@ -25,7 +25,7 @@ CPU_WORK_PER_WEIGHT_BYTE = 7
 DATA_PARALLEL_LOSS = 0.2
 """About the share of speed that is lost each time a batch is halved among cores."""
 LEAST_EXAMPLES = 8
-MOST_CPU_WEIGHT_BYTES = 256e6
+MOST_CPU_WEIGHT_BYTES = 64e6
 """Over all copies. Past this, one device that splits each operation among the cores is faster."""
 
 
