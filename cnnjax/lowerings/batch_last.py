@@ -76,8 +76,10 @@ def _contract(x: Array, span: Span, inner: int) -> Array:
 
 
 def outer(a: Array, b: Array) -> Array:
-    """a·bᵀ. The right operand is repacked, so the smaller one goes there."""
-    return a @ b.mT if a.shape[-2] >= b.shape[-2] else hold(b @ a.mT).mT
+    """a·bᵀ. The right operand is repacked, so the smaller one goes there, unless it is of much
+    the same size and its rows do not come in fours."""
+    left, right = (own.shape[-2] * (2 if own.shape[-2] % 4 else 1) for own in (a, b))
+    return a @ b.mT if left >= right else hold(b @ a.mT).mT
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ from cnnjax.training.learner import Learner
 INTERRUPTED_SECONDS = 10
 UPDATE_SECONDS = 2
 """Quicker epochs reach MLflow several at a time."""
+WORTH_SAVING_SECONDS = 1
+"""A kill may lose this much of a trial's training."""
 MOST_UNDELIVERED_BYTES = 1 << 30
 """Past this much in finished models, training waits for MLflow."""
 
@@ -139,7 +141,7 @@ class TrackedJournal(Journal):
         )
 
     def advance(self, trial: Trial, learner: Learner) -> None:
-        if learner.epochs:
+        if sum(epoch["seconds"] for epoch in learner.progress.history) >= WORTH_SAVING_SECONDS:
             self.workspace.save_if_cheap(trial.key, learner)
         if time.monotonic() >= self.next_update.get(trial.key, 0):
             self._publish_progress(trial, learner)
