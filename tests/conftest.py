@@ -3,6 +3,7 @@ import functools
 import logging
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,8 @@ configure_mlflow()
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("MLFLOW_EXPERIMENT_NAME", None)
 os.environ["NO_GCE_CHECK"] = "true"
+# A background job ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # One cache for the whole run, so that its processes share compiled programs.
 _cache = tempfile.TemporaryDirectory(prefix="cnnjax-tests-")
 if "PYTEST_XDIST_WORKER" not in os.environ:

@@ -6,7 +6,6 @@ import struct
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image
 
 from cnnjax.data.copies import SIDE
@@ -98,6 +97,8 @@ def as_viewed(image: Image.Image, scale: Scale | None) -> Picture:
 
 def plain_jpeg(content: bytes, shape: tuple[int, ...]) -> np.ndarray | None:
     """A JPEG that needs nothing done to it, decoded without Pillow's far larger cost a file."""
+    import simplejpeg  # compiled, and training on arrays must not need it
+
     extras = b"Exif", b"ICC_PROFILE", b"Orientation"
     if not content.startswith(JPEG_START):
         return None
@@ -113,6 +114,8 @@ def plain_jpeg(content: bytes, shape: tuple[int, ...]) -> np.ndarray | None:
 
 def _lacks_only_its_end(content: bytes) -> bool:
     """Given the end marker, a strict decoder still objects if any pixel is missing."""
+    import simplejpeg
+
     if not content.startswith(JPEG_START) or content.endswith(JPEG_END):
         return False
     try:

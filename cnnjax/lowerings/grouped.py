@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from cnnjax.geometry import Span, Spans
 from cnnjax.layers import Mode
-from cnnjax.layers.taps import pad_axis, send_back, taps
+from cnnjax.layers.taps import pad_axis, taps
 from cnnjax.lowerings.batch_last import Im2col, hold
 from cnnjax.lowerings.norm import sum_per_channel
 
@@ -40,6 +41,15 @@ class Grouped:
         return self._each("to_input", w, x, delta).reshape(x.shape)
 
 
+def _phases(span: Span) -> tuple[list[int], np.ndarray]:
+    """Input `stride · block + phase` gets δ from the outputs `block - shift`. These are the shifts,
+    falling, and for each of them and each phase, which tap it comes through, if any."""
+    lands = np.array(span.offsets) - span.before
+    shifts = list(range(lands[-1] // span.stride, lands[0] // span.stride - 1, -1))
+    places = np.add.outer(span.stride * np.array(shifts), np.arange(span.stride))
+    return shifts, (places[..., None] == lands).astype("f4")
+
+
 @dataclass(frozen=True)
 class Depthwise:
     """A filter for each channel: a sum of scaled, shifted copies, with no matrix product."""
@@ -61,17 +71,30 @@ class Depthwise:
         return jnp.stack(sums).reshape(w.shape)
 
     def to_input(self, w: Array, x: Array, delta: Array) -> Array:
-        rows, columns = self.spans
-        if rows.stride == columns.stride == 1:
-            return Depthwise((rows.mirrored(), columns.mirrored()), self.mode).product(
-                w[::-1, ::-1], delta
-            )
-        delta, scales = hold(delta), iter(self._scales(w, x))
-        strips = [
-            hold(send_back([next(scales) * delta for _ in columns.offsets], 2, columns))
-            for _ in rows.offsets
-        ]
-        return hold(send_back(strips, 1, rows))
+        if any(span.stride > 1 for span in self.spans):
+            return self._to_strided_input(w, x, delta)
+        rows, columns = (span.mirrored() for span in self.spans)
+        return Depthwise((rows, columns), self.mode).product(w[::-1, ::-1], delta)
+
+    def _to_strided_input(self, w: Array, x: Array, delta: Array) -> Array:
+        """One loop for the whole input, cut into blocks of a stride's rows and columns."""
+        blocks, phases = [-(-s.length // s.stride) for s in self.spans], []
+        for axis, span in enumerate(self.spans, 1):
+            shifts, through = _phases(span)
+            spare = blocks[axis - 1] - span.outputs
+            delta = pad_axis(delta, axis, shifts[0], spare - shifts[-1])
+            phases.append(through)
+        scales = jnp.einsum("api,bqj,ijc->abcpq", *phases, w[:, :, 0], precision="highest")
+        scales = scales if self.mode.batch_last else jnp.moveaxis(scales, 2, -1)[:, :, None]
+        scales, delta = hold(scales.astype(w.dtype)), hold(delta)
+        lead, rows, columns = scales.shape[2:5]
+        terms = (
+            scales[a, b].reshape(lead, 1, rows, 1, columns, -1)
+            * delta[:, a : a + blocks[0], None, b : b + blocks[1], None]
+            for a, b in np.ndindex(scales.shape[:2])
+        )
+        whole = lax.collapse(lax.collapse(hold(functools.reduce(operator.add, terms)), 3, 5), 1, 3)
+        return whole[:, : x.shape[1], : x.shape[2]]
 
     def _taps(self, x: Array) -> list[Array]:
         """In row order. Padding once, beforehand, keeps the loops' vectors."""

@@ -69,13 +69,18 @@ def sweep(options: Namespace) -> None:
 
 
 def comparing(options: Namespace) -> None:
-    """`compare` beside its trainings under `train -m`, all but the winner's last."""
+    """`compare` beside the same trainings by hand: the repeats, then one on all the images."""
     designs = ["model.stride=2", "model.window=3,7", "model.pool=max,avg,l2", "optimizer.lr=0.003"]
-    sides = {
-        "train -m": lambda: cnnjax("train", "-m", *designs, "data.folds=3", "seed=0,1,2").seconds,
-        "compare": lambda: cnnjax("compare", *designs).seconds,
-    }
-    compare("18 trainings", sides, options.rounds)
+
+    def by_hand() -> float:
+        with tempfile.TemporaryDirectory() as scratch:
+            train = functools.partial(cnnjax, "train", folder=Path(scratch))
+            repeats = train("-m", *designs, "data.folds=3", "seed=0,1,2")
+            last, again = (train("model.stride=2", "data.refit=true") for _ in range(2))
+        return repeats.seconds + last.seconds - again.seconds  # as if it had started only once
+
+    sides = {"by hand": by_hand, "compare": lambda: cnnjax("compare", *designs).seconds}
+    compare("19 trainings", sides, options.rounds)
 
 
 def again(options: Namespace) -> None:

@@ -79,7 +79,7 @@ def test_a_slow_or_broken_side_costs_only_its_own_result():
 @pytest.mark.slow
 def test_a_rehearsal_needs_neither_hydra_nor_mlflow_nor_tfds(tmp_path):
     pytest.importorskip("torch")
-    for name in "hydra", "omegaconf", "mlflow", "tensorflow_datasets", "mlxtend":
+    for name in "hydra", "omegaconf", "mlflow", "tensorflow_datasets", "mlxtend", "simplejpeg":
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     words = "lowering gpu", "the grid: cnnjax, no tiles", "cold"
     finished = python("-m", "experiments.gpu", "--rehearse", *words, path=tmp_path)

@@ -157,6 +157,17 @@ def test_a_norm_and_a_max_pool_as_one_keep_ties_for_scales_of_any_sign(front):
     compare(net, params, whole((4, 8, 12, 9)), ["cpu"])
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_depthwise_convolutions_equal_the_definition_in_either_layout(seed):
+    rng = np.random.default_rng(seed)
+    front, channels = ([cj.Conv(64, 2, 1, "same")], 64) if seed % 2 else ([], 8)
+    conv = cj.Conv(channels, *geometry(rng, 4), tuple(rng.integers(1, 3, 2)), groups=channels)
+    net = cj.Network((*rng.integers(7, 12, 2), 8), [*front, conv])
+    images = rng.standard_normal((2, *net.input_shape))
+    params = jax.tree.map(np.float64, initial_params(net, rng.standard_normal))
+    compare(net, params, images, ["cpu"])
+
+
 def test_convolution_is_cross_correlation():
     rng = np.random.default_rng(0)
     image, w = rng.standard_normal((6, 7, 2)), rng.standard_normal((2, 3, 2, 1))
@@ -208,7 +219,7 @@ def test_flat_regions_stay_exactly_tied_in_float32(shape):
 def test_the_trainers_forms_give_the_weights_gradient_despite_ties_and_zeros(forms, size, layers):
     """Flat blocks tie, and with biases of zero the black ones sit exactly on ReLU's corner."""
     net, rng = cj.Network((size, size, 1), [*layers, cj.Dense(2)]), np.random.default_rng(0)
-    params = initial_params(net, rng.standard_normal)
+    params = jax.tree.map(np.float64, initial_params(net, rng.standard_normal))
     blocks = np.kron(rng.integers(-1, 2, (3, size, size, 1)), np.ones((1, 7, 6, 1)))
     images, steps = blocks[:, :size, :size], net.steps("cpu", fixed_images=True)
     cores = [type(s.layer.core).__name__ for s in steps if isinstance(s.layer, Product)]

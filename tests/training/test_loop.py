@@ -7,9 +7,12 @@ import optax
 import pytest
 
 import cnnjax as cj
+from cnnjax.config import AugmentConfig
 from cnnjax.config.presets import compose
 from cnnjax.execution import cost, runtime
-from cnnjax.execution.scoring import Scores
+from cnnjax.execution.forward import Forward, Scaling
+from cnnjax.execution.scoring import Scorer, Scores
+from cnnjax.network import initial_params
 from cnnjax.platforms import CPU
 from cnnjax.sweep.trials import Request, check
 from cnnjax.training import programs
@@ -333,3 +336,18 @@ def test_short_trials_that_differ_in_the_kind_of_pool_share_a_program(design):
         assert own.progress.history[-1]["val_loss"] == pytest.approx(
             defined.progress.history[-1]["val_loss"], abs=1e-4
         )
+
+
+@pytest.mark.parametrize("last", [cj.Conv(512, 3, 1, 1), cj.Dense(40_000)], ids=["conv", "dense"])
+def test_a_network_evaluated_in_two_stages_gives_the_definitions_logits(last):
+    front = [cj.Conv(384, 3, 1, 1) if isinstance(last, cj.Conv) else cj.Dense(48), cj.Activation()]
+    net, rng = cj.Network((8, 8, 1), [*front, last, cj.Dense(3)]), np.random.default_rng(0)
+    params = jax.tree.map(np.float32, initial_params(net, rng.standard_normal))
+    images = rng.integers(0, 256, (40, 8, 8, 1), np.uint8)
+    forward = Forward(net, "cpu", augment=AugmentConfig(test_flip=True))
+    assert len(forward.stages) == 2
+    scaling = Scaling(np.zeros(1, "f4"), np.full(1, 255, "f4"))
+    scorer = Scorer([forward], [scaling], tuple(jax.devices()[:2]), len(images))
+    got = np.concatenate([z for (z,) in scorer.outputs([params], images, np.arange(40))])[:40]
+    want = sum(cj.apply(net, params, x / 255) for x in (images, images[:, :, ::-1])) / 2
+    assert_close(got, want, 1e-4)
