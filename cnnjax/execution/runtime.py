@@ -79,7 +79,7 @@ def as_one_kernel(function: Callable) -> Callable:
         (first, *rest), tree = jax.tree.flatten(jax.jit(function)(*arguments))
         # A mark on a result goes to the call that made it.
         first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
-        return tree.unflatten([first, *rest])
+        return jax.tree.unflatten(tree, [first, *rest])
 
     return marked
 

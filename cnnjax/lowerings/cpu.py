@@ -141,7 +141,7 @@ def _tiles(conv: Step, *after: Any) -> list[Step]:
     window, grid = pool.layer.window, pool.layer.output_shape(pool.shape)[:2]
     taps = math.prod(window), 1
     if isinstance(pool.layer, Tiling):
-        within = dataclasses.replace(pool.layer, window=taps)
+        within: Any = dataclasses.replace(pool.layer, window=taps)
     else:
         within = CpuPool(pool.layer.kind, taps)
     return [

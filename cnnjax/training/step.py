@@ -137,4 +137,4 @@ class Recipe:
 
         z, pull_back, statistics = jax.vjp(outputs, trained(net, params), has_aux=True)
         value, delta = loss(z)
-        return (value, *pull_back(delta)), statistics
+        return (value, pull_back(delta)[0]), statistics
