@@ -1,10 +1,6 @@
 """The table that closes a sweep, and what must be said beside it."""
 
-import shutil
-import sys
-
-from tabulate import tabulate
-
+from cnnjax.statistics.table import Table, terminal_width
 from cnnjax.tracking.records import (
     SHORT_ID,
     Outcome,
@@ -14,16 +10,9 @@ from cnnjax.tracking.records import (
     ranking_metric,
 )
 
-SKEW = 1.5
-"""Balanced accuracy is shown once the commonest class has this many times an even share."""
-
 
 def percent(fraction: float | None) -> str:
     return "" if fraction is None else f"{100 * fraction:.2f}"
-
-
-def _is_skewed(result: Result) -> bool:
-    return result.metrics.get("val_majority_share", 0) * result.metrics.get("val_classes", 0) > SKEW
 
 
 def trial_table(results: list[Result]) -> str:
@@ -35,7 +24,8 @@ def trial_table(results: list[Result]) -> str:
         values = [result.metrics.get(metric) for result in rows]
         return [format(v, form) if form and v is not None else percent(v) for v in values]
 
-    balanced = any(map(_is_skewed, finished)) or ranking_metric(results) == "balanced_accuracy"
+    uneven = any(result.baseline.is_uneven for result in finished)
+    balanced = uneven or ranking_metric(results) == "balanced_accuracy"
     columns = {
         "#": [str(rank) if rank <= len(finished) else "" for rank in range(1, len(rows) + 1)],
         "trial": [result.name for result in rows],
@@ -48,15 +38,11 @@ def trial_table(results: list[Result]) -> str:
         "run": [result.run_id or "" for result in rows],
         "": [_status(result) for result in rows],
     }
-    columns = {header: cells for header, cells in columns.items() if any(cells)}
-    table = _layout(columns)
-    room = shutil.get_terminal_size().columns
-    if sys.stdout.isatty() and "run" in columns and max(map(len, table.splitlines())) > room:
+    if Table.of(columns).width > terminal_width():
         columns["run"] = [run[:SHORT_ID] for run in columns["run"]]
-        if len(finished) == len(rows):
-            columns.pop("", None)  # a line below counts the reused ones
-        table = _layout(columns)
-    return table
+        # An unranked trial has no score to show, and a line below counts the reused ones.
+        columns["val %"][len(finished) :] = columns.pop("")[len(finished) :]
+    return str(Table.of(columns, spare=("epoch", "parameters")))
 
 
 def _status(result: Result) -> str:
@@ -65,17 +51,9 @@ def _status(result: Result) -> str:
     return "reused" if result.reused else ""
 
 
-def _layout(columns: dict[str, list[str]]) -> str:
-    """The headers are a row of their own, since tabulate would pad them."""
-    rows = [list(columns), *zip(*columns.values(), strict=True)]
-    align = ["left" if header in ("trial", "run", "") else "right" for header in columns]
-    rule, headers, *body, _ = tabulate(rows, colalign=align, disable_numparse=True).splitlines()
-    return "\n".join([headers, rule, *body])
-
-
 def remarks(results: list[Result]) -> list[str]:
     finished, lines = ranked(results), []
-    if shares := [own.metrics["val_majority_share"] for own in finished if _is_skewed(own)]:
+    if shares := [own.baseline.majority_share for own in finished if own.baseline.is_uneven]:
         lines.append(
             f"The commonest class is {max(shares):.1%} of the validation images; "
             "`balanced` is the mean of each class's accuracy."

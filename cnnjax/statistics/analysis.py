@@ -10,6 +10,7 @@ from cnnjax.statistics.effects import Effect, Reversal, effects, judged, reversa
 from cnnjax.statistics.grid import Grid
 from cnnjax.statistics.rates import RATE, at_best_rates
 from cnnjax.statistics.sample import Sample
+from cnnjax.tracking.baseline import Baseline
 from cnnjax.tracking.records import Outcome, Result, ranking_metric
 
 
@@ -60,5 +61,6 @@ class Analysis:
         return float(np.mean([s.majority_share for s in self.samples])) if self.samples else None
 
     @property
-    def is_imbalanced(self) -> bool:
-        return any(s.majority_share * (s.classes.max() + 1) > 1.3 for s in self.samples)
+    def baseline(self) -> Baseline:
+        classes = max((int(sample.classes.max()) + 1 for sample in self.samples), default=0)
+        return Baseline(self.majority_share or 0, classes, self.images)

@@ -21,7 +21,7 @@ def headline(analysis: Analysis) -> str:
     alone = f"{best.name if best.settings else 'The network'} reaches"
     lead = f"Recommended: {best.name}, with" if analysis.designs[1:] else alone
     line = f"{lead} {best.val}% {metric} on validation"
-    if analysis.is_imbalanced and analysis.metric == "accuracy":
+    if analysis.baseline.is_uneven and analysis.metric == "accuracy":
         share, balanced = analysis.majority_share, best.balanced_accuracy
         line += f" (balanced {balanced:.1%}; the commonest class alone gives {share:.1%})"
     return f"{line}."
@@ -67,11 +67,9 @@ def verdicts(analysis: Analysis) -> Iterator[str]:
 
 
 def _doubt(analysis: Analysis, best: Design) -> Iterator[str]:
-    if best.val and (share := analysis.majority_share):
-        balanced = analysis.metric == "balanced_accuracy"
-        constant = 1 / len(analysis.samples[0].sizes) if balanced else share
-        if best.val.mean - (best.val.margin or 0) <= constant + 1e-9:
-            yield f"That is not measurably better than always giving one answer ({constant:.1%})."
+    val = best.val
+    if val and (doubt := analysis.baseline.doubt(val.mean, analysis.metric, val.margin or 0)):
+        yield f"That {doubt}."
 
 
 def _final_sentence(final: Result) -> str:

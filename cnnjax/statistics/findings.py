@@ -11,7 +11,8 @@ from cnnjax.statistics.analysis import Analysis
 from cnnjax.statistics.designs import Design
 from cnnjax.statistics.effects import Effect, extremes
 from cnnjax.statistics.notes import notes
-from cnnjax.statistics.ranking import Table, escaped, ranking_table
+from cnnjax.statistics.ranking import ranking_table
+from cnnjax.statistics.table import Table, escaped
 from cnnjax.tracking.records import OWN_NOTE, Outcome, Result, ranked, short_keys
 
 ANSWER = "answer.json"

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from cnnjax.config import GROUPS, LAYER_KEYS, flatten
+from cnnjax.tracking.baseline import Baseline
 from cnnjax.validation import Validation, rank
 
 TRIAL_KEY = "cnnjax.trial"
@@ -95,20 +96,17 @@ class Result:
         return Validation.decode(content) if content else None
 
     @property
+    def baseline(self) -> Baseline:
+        return Baseline(*(self.metrics.get(f"val_{name}", 0) for name in Baseline._fields))
+
+    @property
     def caveat(self) -> str:
         """Why its accuracy is worth less than it looks, if it is, as words to follow its name."""
-        metrics = self.metrics
-        if metrics.get("val_classes", 0) < 2:
+        if self.baseline.classes < 2:
             return ""
-        if metrics["val_classes_predicted"] == 1:
+        if self.metrics["val_classes_predicted"] == 1:
             return "gives one answer for every validation image"
-        is_balanced = self.metric == "balanced_accuracy"
-        floor = 1 / metrics["val_classes"] if is_balanced else metrics["val_majority_share"]
-        lead = metrics[f"best_val_{self.metric}"] - floor
-        if lead > 1.645 * math.sqrt(floor * (1 - floor) / metrics["val_images"]):  # one-sided 95%
-            return ""
-        standing = "within noise of" if lead > 1e-9 else "no better than"
-        return f"is {standing} always giving the commonest answer ({floor:.1%})"
+        return self.baseline.doubt(self.metrics[f"best_val_{self.metric}"], self.metric)
 
     @property
     def val_accuracy(self) -> float | None:
