@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,8 @@ from cnnjax.training.learner import Learner
 from cnnjax.training.loop import Group
 
 log = logging.getLogger(__name__)
+LOOK_SECONDS = 0.5
+"""How often the bar gets a running loss. A shorter epoch never fetches one."""
 
 
 @dataclass(frozen=True)
@@ -121,10 +124,17 @@ class Worker:
         """Each trial's final metrics, if it has finished."""
         trials = {learner: trial for trial, learner in learners.items()}
         group = Group(list(trials), devices, self.journal.check)
+        looked = time.monotonic()
 
         def on_steps(count: int) -> None:
+            nonlocal looked
             self.journal.check()
             self.bar.update(len(learners) * count / group.steps)
+            if not self.bar.disable and time.monotonic() - looked > LOOK_SECONDS:
+                losses = group.running_losses()
+                if going := [learner for learner in losses if not learner.progress.stopped]:
+                    lead, looked = min(going, key=losses.__getitem__), time.monotonic()
+                    self._show(trials[lead], lead, losses[lead])
 
         for advanced in group.train(self.until, on_steps):
             for learner in advanced:
@@ -132,13 +142,22 @@ class Worker:
                     self.journal.advance(trials[learner], learner)
                 if not learner.progress.diverged:
                     self._tell_epoch(trials[learner], learner)
+            looked = time.monotonic()
         return final_metrics(group)
+
+    def _show(self, trial: Trial, learner: Learner, loss: float) -> None:
+        """The name comes last, since a narrow terminal cuts the line's end."""
+        last = learner.progress.history[-1] if learner.epochs else {}
+        score = last.get(f"val_{trial.config.train.metric}")
+        val = "" if score is None else f", val {score:.1%}"
+        whose = f" ({trial.request.name})" if trial.request.settings else ""
+        self.bar.set_postfix_str(f"loss {loss:.3f}{val}{whose}")
 
     def _tell_epoch(self, trial: Trial, learner: Learner) -> None:
         last, name, epochs = learner.progress.history[-1], trial.request.name, learner.epochs
         curves = ["train_loss", "val_loss", f"val_{trial.config.train.metric}"]
         scores = [f"{curve} {last[curve]:.4f}" for curve in curves if curve in last]
-        self.bar.set_postfix_str(", ".join([f"loss {last['train_loss']:.3f}", *scores[2:]]))
+        self._show(trial, learner, last["train_loss"])
         level = logging.DEBUG if sys.stderr.isatty() else logging.INFO  # a terminal has the bar
         log.log(
             level, "%s: epoch %d/%d  %s", name, epochs, trial.config.train.epochs, "  ".join(scores)

@@ -27,6 +27,8 @@ MOST_STREAMED_BLOCKS = 16
 """A call on large images streams this much more than usual, to take its least steps."""
 LEAST_STEPS_PER_CALL = 8
 """Each call gets its scratch memory anew from the system, which is slow for a large network."""
+RECENT_CALLS = 20
+"""The running loss is the mean of this many."""
 
 
 class Group:
@@ -59,6 +61,8 @@ class Group:
         self.states: Any = None
         self.program: Any = None
         self.block = self._steps_per_call()
+        self.losses: list[Any] = []
+        """Of each call of this epoch, on the device."""
 
     def _steps_per_call(self) -> int:
         if not all(cost.loops_well for cost in self.costs):
@@ -102,7 +106,7 @@ class Group:
             # A copy, because the program overwrites its state and a CPU device shares host memory.
             states = jax.tree.map(np.array, tuple(learner.state for learner in self.learners))
             self.states = put(states, self.devices)
-        losses: list[Any] = []
+        losses = self.losses = []
         started = time.perf_counter()
         for count, arguments in self._calls():
             if self.program is None:
@@ -115,6 +119,13 @@ class Group:
             losses.append(loss)
             on_steps(count)
         return np.array(jax.device_get(losses), np.float64).sum(0), time.perf_counter() - started
+
+    def running_losses(self) -> dict[Learner, float]:
+        """Of the epoch's latest calls but the last, which the device may still be working on."""
+        if not (ended := self.losses[-RECENT_CALLS - 1 : -1]):
+            return {}
+        means = np.array(jax.device_get(ended), np.float64).mean(0) / self.block
+        return dict(zip(self.learners, means.tolist(), strict=True))
 
     def train(self, until: float, on_steps: Callable[[int], None]) -> Iterator[list[Learner]]:
         """Train until every trial has stopped or reached epoch `until`; yield after each epoch.
