@@ -61,10 +61,11 @@ def heat_map(findings: Findings, rows: str, columns: str) -> Picture | None:
     if margin is None:
         caption = f"The cells span {spread:.1f} points, with no interval to tell that from noise."
     else:
+        scale = ", which sets the colours' scale" if span > spread else ""
         verdict = "one reverses the other" if reverses else "neither is seen to reverse the other"
         caption = (
             f"The cells span {spread:.1f} points, and two of them can differ by {100 * margin:.1f} "
-            f"by chance, which sets the colours' scale. Of the two factors, {verdict}."
+            f"by chance{scale}. Of the two factors, {verdict}."
         )
     title = f"{short[rows]} and {short[columns]}"
     return Picture.of(figure, "heat_map_" + re.sub(r"\W+", "_", title), title, caption)

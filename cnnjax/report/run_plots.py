@@ -35,14 +35,14 @@ def receptive_fields(summary: Summary, image: np.ndarray) -> Picture:
             )
         )
     axes.autoscale()
-    caption = "What each layer's central unit sees."
+    caption = "No layer looks at only a part of the image, so there is no field to outline."
     if layers:
         axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False)
         whole = np.all(np.array(layers[-1].receptive_field) >= image.shape[:2])
         reach = (
             "the whole image" if whole else "only a part; larger shapes are left to later layers"
         )
-        caption += f" A unit of {layers[-1].name} sees {reach}."
+        caption = f"What each layer's central unit sees. A unit of {layers[-1].name} sees {reach}."
     return Picture.of(figure, "receptive_fields", "Receptive fields", caption)
 
 

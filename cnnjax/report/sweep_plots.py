@@ -10,6 +10,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from cnnjax.report.drawing import Picture, canvas, clipped, evenly
 from cnnjax.report.heat_maps import heat_map
 from cnnjax.statistics.designs import pareto_front
+from cnnjax.statistics.effects import Effect
 from cnnjax.statistics.findings import Findings
 from cnnjax.tracking.records import Outcome, Result, ranked
 
@@ -48,10 +49,19 @@ def effect_plot(findings: Findings) -> Picture | None:
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.axvline(0, color="0.3", linewidth=0.8)
     axes.set(xlabel=f"points of {findings.metric_name}", ylim=(len(rows) - 0.5, -0.5))
-    caption = "Bars are 95% intervals. No difference can be told from noise."
-    if any(effect.significant for _, effect in rows):
-        caption = "Bars are 95% intervals. A blue difference is real; a grey one could be noise."
+    caption = _effects_caption([effect for _, effect in rows])
     return Picture.of(figure, "effects", "Effects", caption)
+
+
+def _effects_caption(effects: list[Effect]) -> str:
+    if all(effect.difference.margin is None for effect in effects):
+        return "There are no intervals, so any difference could be noise. More seeds would tell."
+    verdict = "No difference can be told from noise."
+    if all(effect.significant for effect in effects):
+        verdict = "Every difference is real."
+    elif any(effect.significant for effect in effects):
+        verdict = "A blue difference is real; a grey one could be noise."
+    return f"Bars are 95% intervals. {verdict}"
 
 
 def learning_curves(findings: Findings, with_curve: Callable[[Result], Result]) -> Picture | None:
@@ -61,7 +71,7 @@ def learning_curves(findings: Findings, with_curve: Callable[[Result], Result]) 
     spread = evenly(len(trials), MOST_CURVES - NAMED)
     drawn = [trial for at, trial in enumerate(trials) if trial.run_id in named or at in spread]
     figure, axes = canvas(4.4, 2.8)
-    gains = []
+    curves = []
     for trial in map(with_curve, drawn):
         curve = [100 * epoch.get(f"val_{trial.metric}", np.nan) for epoch in trial.history]
         epochs, marker = range(1, len(curve) + 1), "." if len(curve) <= 20 else ""
@@ -69,17 +79,23 @@ def learning_curves(findings: Findings, with_curve: Callable[[Result], Result]) 
             axes.plot(epochs, curve, marker=marker, label=" " + clipped(trial.name, 44), zorder=3)
         else:
             axes.plot(epochs, curve, marker=marker, markersize=2, color="0.8", linewidth=0.7)
-        gains += [curve[-1] - curve[(len(curve) - 1) // 2]] if curve else []
-    if not gains:
+        curves += [curve] if curve else []
+    if not curves:
         return None
     _legend_below(axes)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="epoch", ylabel=f"validation {findings.metric_name}, %")
-    caption = (
-        f"The second half of training typically added {np.median(gains):.1f} points. "
-        "Where curves still rise, more epochs could change the ranking. The leading designs' "
-        f"best runs are in colour; {len(drawn)} of {len(trials)} runs are drawn."
-    )
+    caption = "One epoch makes no curve, so more epochs could change the ranking."
+    if gains := [curve[-1] - curve[(len(curve) - 1) // 2] for curve in curves if curve[1:]]:
+        gain = float(np.median(gains))
+        caption = (
+            f"The second half of training typically {'lost' if gain < 0 else 'added'} "
+            f"{abs(gain):.1f} points. Where curves still rise, more epochs could change the ranking."
+        )
+    if any(trial.run_id not in named for trial in drawn):
+        caption += " The leading designs' best runs are in colour."
+    if len(drawn) < len(trials):
+        caption += f" {len(drawn)} of {len(trials)} runs are drawn."
     return Picture.of(figure, "curves", "Learning curves", caption)
 
 
@@ -113,4 +129,6 @@ def cost_plot(findings: Findings, measure: str) -> Picture | None:
         if front[1:]
         else f"More {name} buy nothing here: the design with the fewest scored highest."
     )
+    if all(design.val and design.val.margin is None for design, _ in designs):
+        caption += " Without intervals, that could be noise."
     return Picture.of(figure, measure, f"Accuracy against {name}", caption)
