@@ -24,7 +24,8 @@ def results(
     from cnnjax.tracking.store import reading
 
     with reading(Location.of(uri)) as store:
-        return trial_frame(stored_trials(store, store.sweep(sweep, experiment)))
+        own = store.sweep(sweep, experiment)
+        return trial_frame(stored_trials(store, own), store.best_of(own))
 
 
 def write_report(

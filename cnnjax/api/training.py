@@ -97,11 +97,14 @@ def run_of(sweep: Sweep, request: Request) -> Run:
 def _train(sweep: Sweep) -> list[Run]:
     sweep.run()
     runs = [run_of(sweep, request) for request in sweep.requests]
-    return ranked_then_rest(runs)
+    best = sweep.conclusion and sweep.conclusion.best
+    return sorted(ranked_then_rest(runs), key=lambda run: run.settings != best)
 
 
 def run_sweep(grid: Mapping[str, Iterable[Any]], data: Any = None, **settings: Any) -> list[Run]:
-    """Train every combination of the values in `grid`. Finished runs come first, best first.
+    """Train every combination of the values in `grid`.
+
+    The first run is `best`, the recommended design's best. The other finished ones follow by score.
 
     A mapping in place of a list names its values. `data` is a source's name, `(images, labels)`,
     or such pairs by split. `model` is a preset's name, a YAML file or a Network. Any other key of

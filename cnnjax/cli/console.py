@@ -49,6 +49,8 @@ def print_outcome(sweep: Sweep) -> None:
         print(remark)
     if reused := sum(result.reused for result in results):
         print(f"Reused {reused} of {len(results)} trials from earlier runs; fresh=true retrains.")
+    if sweep.conclusion and sweep.conclusion.brief:
+        print(sweep.conclusion.brief, end="\n\n" if sweep.tracked else "\n")
     print_next_commands(sweep)
 
 
@@ -56,4 +58,6 @@ def print_next_commands(sweep: Sweep) -> None:
     if sweep.tracked:
         named = sweep.config.tracking.uri
         where = " " + shlex.quote(f"tracking.uri={sweep.location}") if named else ""
+        if sweep.conclusion and sweep.conclusion.best:
+            print(f"Use it:    cnnjax predict best IMAGE{where}")
         print(f"Dashboard: cnnjax ui{where}\nReport:    cnnjax report{where}")

@@ -5,16 +5,16 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from cnnjax.cli.parsing import STORE_HELP, data_arguments, parse_with_store, parser_for, take_store
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import SweepRun
+from cnnjax.tracking.records import REPORTED, SweepRun
 
-SWEEP_HELP = "a sweep's name or run id (default: the latest)"
+SWEEP_HELP = "a sweep's name, or its run id or the start of it (default: the latest)"
 
 
 def report(arguments: list[str]) -> None:
@@ -42,17 +42,20 @@ def report(arguments: list[str]) -> None:
 
 
 @contextmanager
-def _reporting(location: Location, sweep: SweepRun, wanted: bool) -> Iterator[None]:
-    """Attach the sweep's report while the server starts. A process of its own frees its memory."""
+def _reporting(location: Location, sweep: SweepRun, wanted: bool) -> Iterator[Callable[[], int]]:
+    """Attach the sweep's report in a process of its own, which frees its memory.
+
+    It yields a way to wait for that process's status.
+    """
     if not wanted:
-        yield
+        yield lambda: 0
         return
     environment = os.environ | {"MLFLOW_TRACKING_URI": location.uri, "JAX_PLATFORMS": "cpu"}
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "cnnjax", "report", sweep.run_id, f"--out={folder}/a.html"]
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
             try:
-                yield
+                yield process.wait
             finally:
                 process.terminate()
 
@@ -71,14 +74,28 @@ def ui(arguments: list[str]) -> None:
     with reading(location) as opened:
         sweep = opened.sweep(options.sweep, store["experiment"])
         has_view = dashboard.save_view(opened, sweep)
-        has_ended = (run := opened.entry(sweep.run_id)) is not None and run.status == "FINISHED"
-        unreported = has_ended and not opened.holds(sweep.run_id, "report.html")
+        is_current = sweep.tags.get(REPORTED) == opened.stage(sweep)
+        unreported = not (is_current and opened.holds(sweep.run_id, "report.html"))
+
+    def print_links(server: str, wait_for_report: Callable[[], int]) -> None:
+        print(dashboard.sweep_link(server, sweep, has_view), flush=True)
+        holds = (
+            "The sweep's run, with no new report"
+            if wait_for_report()
+            else "The answer and the report"
+        )
+        print(f"{holds}: {dashboard.run_link(server, sweep.experiment_id, sweep.run_id)}")
+
     if location.is_server:
-        print(dashboard.links(str(location), sweep, has_view))
+        with _reporting(location, sweep, unreported) as wait:
+            print_links(str(location), wait)
         return
     port = dashboard.free_port(options.port)
     print(f"Starting MLflow on {location} …", flush=True)
-    with _reporting(location, sweep, unreported), dashboard.serving(location, port) as server:
-        print(dashboard.links(f"http://{dashboard.HOST}:{port}", sweep, has_view))
+    with (
+        _reporting(location, sweep, unreported) as wait,
+        dashboard.serving(location, port) as server,
+    ):
+        print_links(f"http://{dashboard.HOST}:{port}", wait)
         print("The first link lists the runs. Ctrl-C stops the server.", flush=True)
         raise CnnjaxError(f"MLflow's server stopped with status {server.wait()}")

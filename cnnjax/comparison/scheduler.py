@@ -1,5 +1,6 @@
 """The rounds of `compare`, and what it leaves on the sweep's run."""
 
+import dataclasses
 import itertools
 import json
 import logging
@@ -14,7 +15,7 @@ from cnnjax.sweep.runner import Sweep
 from cnnjax.sweep.schedulers import Round, Scheduler
 from cnnjax.sweep.trials import Trial, describe_faults
 from cnnjax.text import counted
-from cnnjax.tracking.records import BEST, COMPARES, Conclusion, Result
+from cnnjax.tracking.records import COMPARES, Conclusion, Result
 
 log = logging.getLogger(__name__)
 MOST_REPEATS = 60
@@ -30,7 +31,7 @@ class Compare(Scheduler):
         self.plan = Plan.of(trials, sweep.config.compare)
         rates = [bool(own.search) for own in self.plan.contenders]
         self.identity = [self.name, self.plan.rule.model_dump(), rates, self.plan.folds]
-        self.tags = {COMPARES: "true", BEST: ""}  # no trial is the best until the last has trained
+        self.tags = {COMPARES: "true"}
         self.impossible = [own for own in sweep.checked if isinstance(own, Result)]
         self.results: dict[Request, Result] = {}
         self.repeats: list[Request] = []
@@ -99,9 +100,8 @@ class Compare(Scheduler):
 
     def conclude(self, results: Mapping[Request, Result]) -> Conclusion:
         self.findings = Findings.of([*results.values(), *self.impossible], True, self.stop)
-        best = self.final.settings if self.final else None
         files = {ANSWER: json.dumps(self.findings.as_dict(), indent=2).encode()}
-        return Conclusion(best, self.findings.markdown, files=files)
+        return dataclasses.replace(self.findings.conclusion, files=files)
 
 
 def _why_stopped(

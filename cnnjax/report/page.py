@@ -40,9 +40,9 @@ class Page:
         forms: dict[str, Callable[[], bytes]] = {
             ".html": self._html,
             ".pdf": lambda: as_pdf(self.figures),
-            ".csv": lambda: as_csv(trial_frame(list(self.trials))),
         }
         if findings := self.findings:
+            forms[".csv"] = lambda: as_csv(trial_frame(list(self.trials), findings.winner))
             forms[".md"] = lambda: f"{findings.markdown}\n".encode()
             forms[".tex"] = lambda: f"% {SIGNATURE}\n{findings.table.latex}\n".encode()
         return forms[suffix]()

@@ -90,7 +90,8 @@ def learning_curves(findings: Findings, with_curve: Callable[[Result], Result]) 
         gain = float(np.median(gains))
         caption = (
             f"The second half of training typically {'lost' if gain < 0 else 'added'} "
-            f"{abs(gain):.1f} points. Where curves still rise, more epochs could change the ranking."
+            f"{abs(gain):.1f} points. "
+            "Where curves still rise, more epochs could change the ranking."
         )
     if any(trial.run_id not in named for trial in drawn):
         caption += " The leading designs' best runs are in colour."

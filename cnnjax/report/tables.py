@@ -11,8 +11,8 @@ COUNTS = ("best_epoch", "parameters", "multiply_adds")
 METRICS = (*COUNTS, "train_seconds", "images_per_second", "shift_consistency")
 
 
-def trial_frame(results: list[Result]) -> pd.DataFrame:
-    """Finished trials first, best first."""
+def trial_frame(results: list[Result], best: Result | None) -> pd.DataFrame:
+    """Finished trials first, by score."""
     ordered = ranked_then_rest(results)
     keys = dict.fromkeys(key for result in results for key in result.settings)
     frame = pd.DataFrame(
@@ -25,6 +25,7 @@ def trial_frame(results: list[Result]) -> pd.DataFrame:
             **{metric: result.metrics.get(metric) for metric in METRICS},
             "val_balanced_accuracy": result.metrics.get("best_val_balanced_accuracy"),
             "val_majority_share": result.metrics.get("val_majority_share"),
+            "best": best is not None and result.settings == best.settings,
             "reason": result.reason,
             "run_id": result.run_id,
         }

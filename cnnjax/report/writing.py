@@ -16,7 +16,7 @@ from cnnjax.statistics.findings import Findings
 from cnnjax.statistics.stored import stored_findings
 from cnnjax.tracking.location import Location
 from cnnjax.tracking.models import is_file, load_model
-from cnnjax.tracking.records import WEIGHTS, SweepRun, ranked
+from cnnjax.tracking.records import REPORTED, WEIGHTS, SweepRun
 from cnnjax.tracking.store import STORE_ERRORS, Store, reading
 
 
@@ -71,10 +71,10 @@ def _stored_run_report(store: Store, run_id: str, name: str, focus: Focus) -> Ru
 
 
 def sweep_page(store: Store, sweep: SweepRun, focus: Focus) -> Page:
-    """It also leaves the page, its CSV and the answer on the sweep's run."""
+    """It also leaves the page, its CSV, the answer and the winner on the sweep's run."""
+    stage = store.stage(sweep)
     findings, trials = stored_findings(store, sweep)
-    finished, best = ranked(findings.results), findings.recommended
-    shown = next((run for run in finished if not best or run.run_id == best.run_id), None)
+    shown = findings.best_run
     run, config = None, None
     if shown:
         try:
@@ -92,7 +92,8 @@ def sweep_page(store: Store, sweep: SweepRun, focus: Focus) -> Page:
     page = Page(sweep.name, run, command, sweep.run_id, links, findings, trials, pictures)
     for suffix in ".html", ".csv":
         store.attach(sweep.run_id, f"report{suffix}", page.render(suffix))
-    store.describe(sweep.run_id, findings.markdown)
+    store.conclude(sweep.run_id, findings.conclusion)
+    store.client.set_tag(sweep.run_id, REPORTED, stage)
     return page
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from cnnjax.statistics import words
 from cnnjax.statistics.analysis import Analysis
-from cnnjax.statistics.designs import Design
 from cnnjax.statistics.effects import ALL_PAIRS_UP_TO, extremes
 from cnnjax.text import counted
 from cnnjax.tracking.records import Outcome, Result, short_keys
@@ -27,13 +26,21 @@ def headline(analysis: Analysis) -> str:
     return f"{line}."
 
 
-def advice(analysis: Analysis, final: Result | None, luckiest: Result | None) -> Iterator[str]:
-    """`luckiest` is the single run that scored highest, if `best` names it."""
+def cautions(analysis: Analysis) -> Iterator[str]:
+    """What the headline should not be read without."""
+    if not analysis.recommendation:
+        return
+    best = analysis.recommendation.design
+    val = best.val
+    if val and (doubt := analysis.baseline.doubt(val.mean, analysis.metric, val.margin or 0)):
+        yield f"That {doubt}."
+    if best.repeats == 1 and analysis.designs[1:]:
+        yield "With one run of each design that may be luck; `cnnjax compare` can tell."
+
+
+def advice(analysis: Analysis, final: Result | None) -> Iterator[str]:
     if choice := analysis.recommendation:
         best = choice.design
-        yield from _doubt(analysis, best)
-        if best.repeats == 1 and analysis.designs[1:]:
-            yield "With one run of each design that may be luck; `cnnjax compare` can tell."
         if final:
             yield _final_sentence(final)
         yield words.cost_sentence(best)
@@ -41,11 +48,6 @@ def advice(analysis: Analysis, final: Result | None, luckiest: Result | None) ->
             yield words.cheapest_sentence(choice)
         if (top := analysis.designs[0]) is not best:
             yield f"{top.name} scored higher, but within noise and with a level that is beaten."
-        if luckiest and not best.settings.items() <= luckiest.settings.items():
-            yield (
-                f"`best` names {luckiest.name}, the run with the highest single epoch, which "
-                f"may be luck. The recommended design's best run is {best.run_id}."
-            )
     elif (share := analysis.majority_share) is not None:
         yield f"The commonest class alone gives {share:.1%} accuracy."
     unstable = [design for design in analysis.designs if not design.is_stable]
@@ -64,12 +66,6 @@ def verdicts(analysis: Analysis) -> Iterator[str]:
         yield words.factor_verdict(name, extremes(own), few)
     for reversal in analysis.reversals:
         yield words.reversal_sentence(reversal, names[reversal.factor], names[reversal.condition])
-
-
-def _doubt(analysis: Analysis, best: Design) -> Iterator[str]:
-    val = best.val
-    if val and (doubt := analysis.baseline.doubt(val.mean, analysis.metric, val.margin or 0)):
-        yield f"That {doubt}."
 
 
 def _final_sentence(final: Result) -> str:

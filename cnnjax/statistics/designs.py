@@ -32,6 +32,7 @@ class Design:
     run_id: str | None
     """Of its best run."""
     point: Point = field(repr=False)
+    best_run: Result | None = field(repr=False, compare=False)
 
     @property
     def is_stable(self) -> bool:
@@ -47,13 +48,19 @@ class Design:
 
 
 def designs(grid: Grid) -> list[Design]:
-    """Best first. Those that lost repeats to halving, and then the unstable, come last."""
+    """Best first, a tie by the loss. Those that lost repeats, then the unstable, come last."""
     found = [
         _design(grid, point, cell)
         for point, cell in grid.cells.items()
         if cell.scores or cell.failures
     ]
-    return sorted(found, key=lambda d: (not d.is_stable, d.dropped, -d.val.mean if d.val else 0))
+
+    def standing(design: Design) -> tuple[float, ...]:
+        score = round(design.val.mean, 12) if design.val else 0
+        loss = design.best_run.metrics.get("best_val_loss", 0) if design.best_run else 0
+        return not design.is_stable, design.dropped, -score, loss
+
+    return sorted(found, key=standing)
 
 
 def _design(grid: Grid, point: Point, cell: Cell) -> Design:
@@ -88,6 +95,7 @@ def _design(grid: Grid, point: Point, cell: Cell) -> Design:
         int(costs["multiply_adds"]) if costs else None,
         finished[0].run_id if finished else None,
         point,
+        finished[0] if finished else None,
     )
 
 

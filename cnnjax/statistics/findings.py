@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,15 @@ from cnnjax.statistics.effects import Effect, extremes
 from cnnjax.statistics.notes import notes
 from cnnjax.statistics.ranking import ranking_table
 from cnnjax.statistics.table import Table, escaped
-from cnnjax.tracking.records import OWN_NOTE, Outcome, Result, ranked, short_keys
+from cnnjax.tracking.records import (
+    OWN_NOTE,
+    SHORT_ID,
+    Conclusion,
+    Outcome,
+    Result,
+    ranked,
+    short_keys,
+)
 
 ANSWER = "answer.json"
 STAGE = "stage"
@@ -62,6 +70,40 @@ class Findings:
         return self.analysis.recommendation.design if self.analysis.recommendation else None
 
     @property
+    def best_run(self) -> Result | None:
+        """Of the recommended design or, where there is none, of all."""
+        return self.recommended.best_run if self.recommended else self._highest
+
+    @property
+    def _highest(self) -> Result | None:
+        return next(iter(ranked(self.results)), None)
+
+    @property
+    def winner(self) -> Result | None:
+        """What `best` means."""
+        return self.final if self.planned else self.best_run
+
+    @property
+    def conclusion(self) -> Conclusion:
+        """What the sweep's run is left with."""
+        best = self.winner
+        brief = [self.headline, *self._in_brief]
+        return Conclusion(best and best.settings, self.markdown, "\n".join(brief))
+
+    @property
+    def _in_brief(self) -> list[str]:
+        return [*answer.cautions(self.analysis), *self._about_best_run()]
+
+    def _about_best_run(self) -> Iterator[str]:
+        best, top = self.best_run, self._highest
+        if self.planned or not (best and top and self.designs and self.results[1:]):
+            return
+        run = f"{best.name} ({best.run_id[:SHORT_ID]})" if best.run_id else best.name
+        yield f"Its best run is {run}." if self.recommended else f"The highest run is {run}."
+        if top is not best:
+            yield f"{top.name} had the best single epoch, which does not decide between designs."
+
+    @property
     def cheapest(self) -> Design | None:
         """The cheapest design that is not measurably worse than the recommended one."""
         return self.analysis.recommendation.cheapest if self.analysis.recommendation else None
@@ -96,8 +138,8 @@ class Findings:
     @property
     def advice(self) -> list[str]:
         """What to know about the recommendation, and about designs that cannot be recommended."""
-        luckiest = None if self.planned else next(iter(ranked(self.results)), None)
-        return [*answer.advice(self.analysis, self.final, luckiest), *filter(None, [self.stop])]
+        advice = answer.advice(self.analysis, self.final)
+        return [*self._in_brief, *advice, *filter(None, [self.stop])]
 
     @property
     def verdicts(self) -> list[str]:

@@ -46,10 +46,13 @@ class Journal:
         if learner and result.outcome is Outcome.FINISHED:
             self.models[trial.key] = learner.model()
 
-    @property
-    def is_writing(self) -> bool:
-        """Whether this command has had anything to tell a store."""
-        return False
+    def standing_conclusion(self) -> Conclusion | None:
+        """The sweep's own from an earlier command, if this one has changed nothing."""
+        return None
+
+    def conclusion_of_parts(self, most: int) -> Conclusion | None:
+        """From all that the store holds of a sweep, if that is at most so many trials."""
+        return None
 
     def close(self, outcome: Outcome, conclude: Callable[[], Conclusion | None]) -> None:
         """After the last trial, or a fault."""

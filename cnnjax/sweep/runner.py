@@ -31,7 +31,7 @@ from cnnjax.tracking.location import Location
 from cnnjax.tracking.records import Conclusion, Outcome, Result, name_of, short_keys
 
 log = logging.getLogger(__name__)
-MOST_CONCLUDED = 200
+MOST_CONCLUDED, MOST_CONCLUDED_IN_PARTS = 1000, 200
 """A sweep of more trials gets its answer from `report` or `ui`, since that takes a while."""
 
 
@@ -79,6 +79,7 @@ class Sweep:
         self.standing: dict[Trial, Result] = {}
         self.failure: BaseException | None = None
         self.journal = Journal()
+        self.conclusion: Conclusion | None = None
         self.over = threading.Event()  # Thread.join forgets its thread after a Ctrl-C
 
     @property
@@ -126,9 +127,12 @@ class Sweep:
             return [Result(name_of(own), own, Outcome.MISSING) for own in self.part_of.grid]
         return [
             own if isinstance(own, Result) else Result(r.name, r.settings, Outcome.MISSING)
-            for r, own in self.checker.checked.items()
-            if r in self.asked or isinstance(own, Result)
+            for r, own in self._listed().items()
         ]
+
+    def _listed(self) -> dict[Request, Trial | Result]:
+        checked = self.checker.checked.items()
+        return {r: own for r, own in checked if r in self.asked or isinstance(own, Result)}
 
     def run(self, scheduler: Scheduler | None = None) -> None:
         """Train to the end. A scheduler's `ask` and `tell` are called on another thread."""
@@ -170,13 +174,22 @@ class Sweep:
 
     def _conclude(self) -> Conclusion | None:
         results = {request: self.result(request) for request in self.asked}
-        if conclusion := self.scheduler.conclude(results):
-            return conclusion
-        if self.journal.is_writing and not self.part_of and 1 < len(results) <= MOST_CONCLUDED:
-            from cnnjax.statistics.findings import Findings
+        self.conclusion = self.scheduler.conclude(results) or self._recommend()
+        return self.conclusion
 
-            return Conclusion(note=Findings.of(list(results.values())).markdown)
-        return None
+    def _recommend(self) -> Conclusion | None:
+        """From the trials that the report will read, in the same order, so that the two agree."""
+        if self.part_of:
+            return self.journal.conclusion_of_parts(MOST_CONCLUDED_IN_PARTS)
+        if len(self.asked) < 2:
+            return None
+        if standing := self.journal.standing_conclusion():
+            return standing
+        if len(self.asked) > MOST_CONCLUDED:
+            return Conclusion()
+        from cnnjax.statistics.findings import Findings
+
+        return Findings.of([self.result(request) for request in self._listed()]).conclusion
 
     def result(self, request: Request, wait: bool = True) -> Result:
         """Of one trial: at its end or, without waiting, after its last round."""

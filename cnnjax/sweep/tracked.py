@@ -194,9 +194,29 @@ class TrackedJournal(Journal):
         if sum(list(self.undelivered.values())) > MOST_UNDELIVERED_BYTES:
             self._wait_for(lambda writer: [])
 
-    @property
-    def is_writing(self) -> bool:
-        return self.tracker.started
+    def standing_conclusion(self) -> Conclusion | None:
+        if not self.repeated or self.tracker.started:
+            return None
+
+        def read(store: Database) -> Conclusion:
+            sweep = store.sweep(self.repeated)
+            best = store.best_of(sweep)
+            return Conclusion(best and best.settings, brief=sweep.tags.get(records.BRIEF, ""))
+
+        return ask_database(self.location, read)
+
+    def conclusion_of_parts(self, most: int) -> Conclusion | None:
+        """Only from a file: a server would have to send every trial's answers for each part."""
+        from cnnjax.statistics.stored import stored_findings
+
+        def read(store: Database) -> Conclusion | None:
+            sweep = store.sweep_by_key(self.experiment, self.plan.key)
+            if sweep and 0 < len(store.members(sweep)) <= most:
+                return stored_findings(store, sweep)[0].conclusion
+            return None
+
+        # An empty one takes back an answer that knew nothing of this part.
+        return ask_database(self.location, read) or Conclusion()
 
     def close(self, outcome: Outcome, conclude: Callable[[], Conclusion | None]) -> None:
         workspace, tracker = self.workspace, self.tracker

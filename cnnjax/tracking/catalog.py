@@ -24,6 +24,16 @@ choices = logging.getLogger("cnnjax.chosen_run")
 SHORTEST_ID = 4
 
 
+def _only(reference: str, ids: set[str]) -> str | None:
+    if len(ids) > 1:
+        raise CnnjaxError(f"'{reference}' could be the runs {', '.join(sorted(ids))}")
+    return next(iter(ids), None)
+
+
+def _id_from(start: str, ids: list[str]) -> str | None:
+    return _only(start, {own for own in ids if own.startswith(start) and len(start) >= SHORTEST_ID})
+
+
 class Catalog(ABC):
     location: Location
 
@@ -99,26 +109,37 @@ class Catalog(ABC):
         runs.sort(key=lambda run: -float(run.tags[records.STARTED]))
         return [SweepRun(run.run_id, run.experiment_id, run.name, run.tags) for run in runs]
 
-    def _started_by(self, attempt: latest.Attempt) -> SweepRun | None:
-        own = self.experiments().get(attempt.experiment or "")
-        if attempt.store == self.location.portable_name and attempt.sweep_key and own:
-            for run in self.find([own], records.SWEEP_KEY, [attempt.sweep_key]):
+    def sweep_by_key(self, experiment: str | None, key: str | None) -> SweepRun | None:
+        if key and (own := self.experiments().get(experiment or "")):
+            for run in self.find([own], records.SWEEP_KEY, [key]):
                 return SweepRun(run.run_id, run.experiment_id, run.name, run.tags)
         return None
 
+    def _started_by(self, attempt: latest.Attempt) -> SweepRun | None:
+        is_here = attempt.store == self.location.portable_name
+        return self.sweep_by_key(attempt.experiment, attempt.sweep_key) if is_here else None
+
     def sweep(self, name: str | None = None, experiment: str | None = None) -> SweepRun:
-        """The last with this name or run id; without one, this folder's last, or the store's."""
+        """The last with this name or (short) id; without one, this folder's last or the store's."""
         for attempt in latest.attempts_on(self.location, experiment) if name is None else ():
             if own := self._started_by(attempt):
                 return own
         sweeps = self.sweeps(experiment)
         name = name and name[: records.LONGEST_NAME]
         matching = [sweep for sweep in sweeps if name in (None, sweep.name, sweep.run_id)]
+        if name and not matching and (run_id := _id_from(name, [own.run_id for own in sweeps])):
+            matching = [sweep for sweep in sweeps if sweep.run_id == run_id]
         if not matching and name == "best":
             raise CnnjaxError("`best` is a run, not a sweep; `report --run best` pictures it")
         if not matching:
             raise unknown("sweep", name, sorted({sweep.name for sweep in sweeps}))
         return matching[0]
+
+    def stage(self, sweep: SweepRun) -> str:
+        """It changes whenever the sweep gains a result, ends or is taken up again."""
+        run = self._existing(sweep.run_id)
+        ended = sum(member.outcome is not Outcome.RUNNING for member in self.members(sweep))
+        return f"{run.tags[records.STARTED]} {run.status} {ended}"
 
     def members(self, sweep: SweepRun) -> list[Result]:
         """The trials of a sweep that have a run, without their history."""
@@ -164,19 +185,20 @@ class Catalog(ABC):
             return run
         within = self._within(experiment)
         runs = self.find(within, records.OUTCOME) + self.find(within, records.SWEEP_KEY)
-        ids = {
-            r.run_id
-            for r in runs
-            if r.run_id.startswith(reference) and reference[SHORTEST_ID - 1 :]
-        }
-        if runs and not ids:
+        run_id = _id_from(reference, [run.run_id for run in runs])
+        if runs and not run_id:
             members = self.members(self.sweep(None, experiment))
-            ids = {str(member.run_id) for member in members if member.name == reference}
-        if len(ids) > 1:
-            raise CnnjaxError(f"'{reference}' could be the runs {', '.join(sorted(ids))}")
-        if not ids:
+            run_id = _only(reference, {str(own.run_id) for own in members if own.name == reference})
+        if not run_id:
             raise CnnjaxError(f"'{reference}' is not a file, `best`, or a run in {self.location}")
-        return next(run for run in runs if run.run_id in ids)
+        return next(run for run in runs if run.run_id == run_id)
+
+    def best_of(self, sweep: SweepRun) -> Result | None:
+        """The trial that the sweep's answer names or, until there is one, the first in rank."""
+        finished, name = records.ranked(self.members(sweep)), sweep.tags.get(records.BEST)
+        named = [result for result in finished if records.name_of(result.settings) == name]
+        # The other trials of `compare` saw only some of the images.
+        return next(iter(named if named or records.COMPARES in sweep.tags else finished), None)
 
     def trained_run(self, reference: str, experiment: str | None = None) -> str:
         """The id of the finished trial meant by `best`, a trial's id or name, or a sweep's id."""
@@ -187,13 +209,11 @@ class Catalog(ABC):
             choices.info("Using run %s (%s)", run.run_id, run.name)
             return run.run_id
         sweep = self.sweep(run.run_id) if run else self._latest(experiment)
-        finished = records.ranked(self.members(sweep))
-        if (named := sweep.tags.get(records.BEST)) is not None:
-            finished = [result for result in finished if records.name_of(result.settings) == named]
-        if not finished:
+        if not (best := self.best_of(sweep)):
             raise CnnjaxError(f"the sweep '{sweep.name}' has no finished trial to call its best")
-        best = finished[0]
         choices.info("Using run %s (%s), the best of '%s'", best.run_id, best.name, sweep.name)
+        if best.settings and records.name_of(best.settings) != sweep.tags.get(records.BEST):
+            choices.info("It had the highest epoch; `cnnjax report` may recommend another design")
         return str(best.run_id)
 
     def run_name(self, run_id: str) -> str:

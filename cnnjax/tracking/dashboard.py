@@ -66,11 +66,6 @@ def run_link(server: str, experiment_id: str, run_id: str) -> str:
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs/{run_id}?{urlencode(WORKFLOW)}"
 
 
-def links(server: str, sweep: SweepRun, has_view: bool) -> str:
-    answer = run_link(server, sweep.experiment_id, sweep.run_id)
-    return f"{sweep_link(server, sweep, has_view)}\nThe answer and the report: {answer}"
-
-
 def free_port(wanted: int | None) -> int:
     for port in (USUAL_PORT, 0) if wanted is None else (wanted,):
         with suppress(OSError, OverflowError), socket.create_server((HOST, port)) as probe:

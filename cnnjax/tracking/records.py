@@ -19,7 +19,11 @@ MEMBER = "cnnjax.in."
 JOINED = "cnnjax.joined."
 """Likewise, when a run last joined a sweep that is written a few trials at a time."""
 OUTCOME, REASON, NAME, STARTED = "cnnjax.outcome", "cnnjax.reason", "cnnjax.name", "cnnjax.started"
-METRIC, COMMAND, BEST = "cnnjax.metric", "cnnjax.command", "cnnjax.best"
+METRIC, COMMAND = "cnnjax.metric", "cnnjax.command"
+BEST, BRIEF = "cnnjax.best", "cnnjax.answer"
+"""On a sweep's run: the name of the trial that `best` means, and the answer in a few lines."""
+REPORTED = "cnnjax.reported"
+"""How the sweep stood when its report was drawn."""
 COMPARES = "cnnjax.compare"
 """On the run of a sweep that `compare` made."""
 NOTE, OWN_NOTE = "mlflow.note.content", "<!-- cnnjax report -->"
@@ -148,8 +152,10 @@ class Conclusion:
     """What a sweep's own run is left with."""
 
     best: dict[str, str] | None = None
-    """The settings of the trial that `best` names, if that is not the first in rank."""
-    note: str = ""
+    """The settings of the trial that `best` names. Without them, it is the first in rank."""
+    note: str = OWN_NOTE
+    brief: str = ""
+    """The answer in a few lines."""
     files: dict[str, bytes] = field(default_factory=dict)
 
 

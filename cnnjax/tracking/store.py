@@ -17,13 +17,13 @@ from cnnjax.tracking.catalog import Catalog
 from cnnjax.tracking.database import follow_move, is_intact, local_file, present
 from cnnjax.tracking.entries import Entry
 from cnnjax.tracking.location import Location, redact
-from cnnjax.tracking.records import NOTE, OWN_NOTE
+from cnnjax.tracking.records import BEST, BRIEF, NOTE, OWN_NOTE, Conclusion, name_of
 
 configure_mlflow()
 
 with quick_imports():
     from mlflow import MlflowClient
-    from mlflow.entities import Run
+    from mlflow.entities import Run, RunTag
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError
 
@@ -122,10 +122,15 @@ class Store(Catalog):
             return is_intact(local)
         return any(f.path == name and f.file_size != 0 for f in self.client.list_artifacts(run_id))
 
-    def describe(self, run_id: str, note: str) -> None:
-        """Unless the user has."""
-        if self._existing(run_id).tags.get(NOTE, OWN_NOTE).startswith(OWN_NOTE):
-            self.client.set_tag(run_id, NOTE, note[:LONGEST_VALUE])
+    def conclude(self, sweep_id: str, conclusion: Conclusion) -> None:
+        """A description that the user wrote is kept."""
+        for name, content in conclusion.files.items():
+            self.attach(sweep_id, name, content)
+        tags = {BEST: name_of(conclusion.best or {}), BRIEF: conclusion.brief}
+        if self._existing(sweep_id).tags.get(NOTE, OWN_NOTE).startswith(OWN_NOTE):
+            tags[NOTE] = conclusion.note
+        cut = [RunTag(tag, value[:LONGEST_VALUE]) for tag, value in tags.items()]
+        self.client.log_batch(sweep_id, tags=cut)
 
     def attach(self, run_id: str, name: str, content: bytes) -> None:
         if local := local_file(self.location, self.first_seen(run_id), name):

@@ -229,12 +229,7 @@ class Writer:
                 self.client.set_terminated(sweep.run_id, "KILLED")
 
     def conclude(self, conclusion: Conclusion) -> None:
-        self._attach(self.sweep_id, conclusion.files)
-        self.store.describe(self.sweep_id, conclusion.note)
-        if conclusion.best is not None:
-            self._log(
-                self.sweep_id, {records.BEST: records.name_of(conclusion.best)[:LONGEST_VALUE]}
-            )
+        self.store.conclude(self.sweep_id, conclusion)
 
     def close(self, outcome: Outcome, is_abandoned: Callable[[str], bool]) -> None:
         """End this sweep, its open runs, and any runs that a killed command left behind."""

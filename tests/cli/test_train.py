@@ -89,8 +89,10 @@ def test_a_terminal_gets_a_bar_and_then_the_trials_best_first():
             while part := screen.read(4096):
                 shown += part
     assert re.search(rb"Training: +\d+%\|", shown)
-    assert re.search(rb"loss [\d.]+, val_accuracy [\d.]+", shown)
+    assert re.search(rb"loss [\d.]+, val [\d.]+% \(lr=[\d.e-]+\)", shown)
     assert b"train_loss" not in shown
+    assert shown.index(b"Recommended: lr=0.03") > shown.index(b"val %")
+    assert b"predict best" not in shown
     rows = re.findall(rb"^ *\d +lr=(\S+) +([\d.]+)", shown, re.MULTILINE)
     assert rows[0][0] == b"0.03"
     assert float(rows[0][1]) > float(rows[1][1]) >= float(rows[2][1])
@@ -140,15 +142,28 @@ def test_a_norm_that_would_see_one_value_is_refused(shell):
     assert (result.returncode, "one value for each channel" in result.stderr) == (1, True)
 
 
-def test_the_table_fits_a_narrow_terminal(monkeypatch):
-    metrics = {"best_val_accuracy": 0.97, "best_val_loss": 0.1, "test_accuracy": 0.96}
-    metrics |= {"best_epoch": 10, "parameters": 1_289_730}
-    name = "stride=1 window=3 pool=max"
+@pytest.mark.parametrize("name", ["stride=1 window=3 pool=max", "stride=1 " * 9 + "x" * 40])
+@pytest.mark.parametrize("crowded", [False, True])
+def test_the_table_fits_a_narrow_terminal(monkeypatch, name, crowded):
+    metrics = {"best_val_accuracy": 0.97, "best_val_loss": 0.1, "test_accuracy": 1}
+    metrics |= {"best_epoch": 10, "parameters": 21_289_730}
+    if crowded:
+        metrics |= {"val_majority_share": 0.7, "val_classes": 2, "best_val_balanced_accuracy": 1}
+        metrics |= {"test_accuracy_without_copies": 0.9}
     results = [Result(name, {}, Outcome.FINISHED, "", metrics, [], "a" * 32, True)] * 12
+    results += [Result(name, {}, Outcome.INTERRUPTED, run_id="b" * 32)] * crowded
+    monkeypatch.setenv("COLUMNS", "300")
     assert "a" * 32 in trial_table(results)
     monkeypatch.setenv("COLUMNS", "80")
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    assert max(map(len, trial_table(results).splitlines())) <= 80
+    table = trial_table(results)
+    assert max(map(len, table.splitlines())) <= 80
+    assert table.count("x") == name.count("x") * len(results)
+    assert all((word in table) == crowded for word in ("balanced", "no copies", "interrupted"))
+
+
+def test_train_starts_without_the_analysis():
+    code = "import sys, cnnjax.cli.launch; assert 'cnnjax.statistics.analysis' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_closed_pipe_ends_a_command_where_there_is_no_sigpipe(monkeypatch, shell):

@@ -7,7 +7,17 @@ import signal
 import pytest
 
 import cnnjax as cj
-from tests.helpers import TINY, Runs, answers, bars, start, unused_port, wait_until
+from tests.helpers import (
+    TINY,
+    Runs,
+    answers,
+    bars,
+    finish,
+    start,
+    tracking_server,
+    unused_port,
+    wait_until,
+)
 
 pytestmark = [
     pytest.mark.slow,
@@ -68,8 +78,24 @@ def test_the_link_shows_the_runs_best_first_and_the_sweeps_run_holds_the_answer(
     runs, sweep = Runs(), re.search("viewStateShareKey=(\\w+)", link)[1]
     wait_until(lambda: "report.html" in [file.path for file in runs.client.list_artifacts(sweep)])
     page.goto(address)
-    expect(page.get_by_text("Recommended: lr=0.03")).to_be_visible()
+    expect(page.get_by_text("Recommended: lr=0.03").first).to_be_visible()
     page.screenshot(path="sweep.png")
     page.goto(address.replace("?", "/artifacts/report.html?"))
     expect(page.frame_locator("iframe").locator(".headline")).to_contain_text("Recommended")
     page.screenshot(path="report.png")
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    for target, shown in (link, names.first), (address, page.get_by_text("Recommended: lr=0.03")):
+        page.goto(target)
+        page.reload()
+        expect(shown.first).to_be_attached()
+
+
+def test_ui_attaches_the_report_to_a_sweep_on_a_server():
+    with tracking_server(unused_port()) as uri:
+        cj.run_sweep({"seed": [0, 1]}, bars(), **TINY, uri=uri)
+        runs = Runs(uri)
+        sweep = runs.sweeps[0].info.run_id
+        printed = finish(start("ui", sweep[:8], f"tracking.uri={uri}"))
+        assert f"The answer and the report: {uri}" in printed
+        assert "report.html" in [file.path for file in runs.client.list_artifacts(sweep)]

@@ -163,6 +163,17 @@ def test_a_heat_map_of_noise_is_nearly_one_colour():
     assert colour_range(0.08) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_captions_speak_only_of_what_is_drawn(seeds):
+    designs = [repeats(0.7 + n / 10, seeds, cost=1 + n, curve=[0.7], pool=n) for n in range(2)]
+    findings = Findings.of([run for own in designs for run in own])
+    captions = {own.name: own.caption for own in sweep_plots.sweep_pictures(findings, lambda t: t)}
+    assert ("Bars" in captions["effects"]) == ("in colour" in captions["curves"]) == (seeds > 1)
+    assert ("could be noise" in captions["parameters"]) == (seeds == 1)
+    assert "grey" not in captions["effects"]
+    assert captions["curves"].startswith("One epoch")
+
+
 def test_skips_are_drawn_and_a_deep_network_stays_small():
     net = cj.design("vgg_small", channels=[4], residual=True, pool="blur", head="avg")
     merge = next(stage for stage in stages_of(cj.summarize(net)) if stage.kind == "residual")

@@ -161,3 +161,36 @@ def test_users_text_stays_text_in_markdown_and_latex():
     findings = Findings.of([trial(0.9, model=name) for name in ("a|b_*c*<i>", r"50%&\input{x}")])
     assert r"a\|b\_\*c\*\<i\>" in findings.markdown
     assert r"50\%\&\textbackslash{}input\{x\}" in findings.table.latex
+
+
+@pytest.mark.parametrize(
+    ("text", "latex"),
+    [
+        ("9 ± 1 × 2", r"9 $\pm$ 1 $\times$ 2"),
+        ("δλΔ a|b", r"$\delta$$\lambda$$\Delta$ a$|$b"),
+        ("cafe\u0301 č", r"caf\'{e} \v{c}"),
+        ("猫\x00", r"\ifdefined\Umathcode 猫\else[U+732B]\fi{}[U+0000]"),
+    ],
+)
+def test_latex_gives_pdflatex_only_ascii(text, latex):
+    assert f"model={latex} &" in Findings.of([trial(0.9, model=text)]).table.latex
+
+
+def test_the_winner_is_of_the_recommended_design_and_not_the_luckiest_run():
+    scores = {"max": (0.90, 0.91), "avg": (0.95, 0.70)}
+    findings = Findings.of([trial(scores[p][s], pool=p, seed=s) for p in scores for s in (0, 1)])
+    assert findings.conclusion.best == {"pool": "max", "seed": "1"}
+    assert "Its best run is pool=max seed=1" in findings.conclusion.brief
+    assert "pool=avg seed=0 had the best single epoch" in findings.markdown
+
+
+def test_a_tie_between_designs_goes_to_the_lower_loss_as_between_runs():
+    results = [trial(1.0, pool="max"), trial(1.0, pool="avg")]
+    results[1].metrics["best_val_loss"] = 0.1
+    assert Findings.of(results).recommended.name == "pool=avg"
+
+
+def test_a_design_near_the_commonest_answer_is_doubted_in_a_runs_words():
+    right = np.arange(100) < 54
+    doubt = "That is within noise of always giving the commonest answer (50.0%)."
+    assert doubt in Findings.of([answered(right, pool="max")]).advice

@@ -219,7 +219,7 @@ import sys, cnnjax as cj
 runs = cj.run_sweep({{"seed": [0, 1]}}, "npz", path="bars.npz", **{TINY})
 cj.load("best")
 assert all(run.reused for run in runs)
-assert not {{"mlflow", "hydra"}} & set(sys.modules)
+assert not {{"mlflow", "hydra", "cnnjax.statistics.analysis"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

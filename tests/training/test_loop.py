@@ -351,3 +351,12 @@ def test_a_network_evaluated_in_two_stages_gives_the_definitions_logits(last):
     got = np.concatenate([z for (z,) in scorer.outputs([params], images, np.arange(40))])[:40]
     want = sum(cj.apply(net, params, x / 255) for x in (images, images[:, :, ::-1])) / 2
     assert_close(got, want, 1e-4)
+
+
+def test_the_running_loss_is_of_the_calls_that_have_ended(monkeypatch):
+    monkeypatch.setattr(Group, "_steps_per_call", lambda group: 2)
+    own, seen = learner(lr=0), []
+    group = Group([own], tuple(jax.devices()[:1]))
+    next(group.train(1, lambda count: seen.append(group.running_losses())))
+    assert seen[0] == {}
+    assert seen[-1][own] == pytest.approx(own.progress.history[0]["train_loss"], rel=0.1)
