@@ -42,7 +42,7 @@ def trial_table(results: list[Result]) -> str:
         columns["run"] = [run[:SHORT_ID] for run in columns["run"]]
         # An unranked trial has no score to show, and a line below counts the reused ones.
         columns["val %"][len(finished) :] = columns.pop("")[len(finished) :]
-    return str(Table.of(columns, spare=("epoch", "parameters")))
+    return str(Table.of(columns))
 
 
 def _status(result: Result) -> str:

@@ -88,7 +88,7 @@ class Findings:
         """What the sweep's run is left with."""
         best = self.winner
         brief = [self.headline, *self._in_brief]
-        return Conclusion(best and best.settings, self.markdown, "\n".join(brief))
+        return Conclusion(best.settings if best else None, self.markdown, "\n".join(brief))
 
     @property
     def _in_brief(self) -> list[str]:
@@ -101,7 +101,7 @@ class Findings:
         run = f"{best.name} ({best.run_id[:SHORT_ID]})" if best.run_id else best.name
         yield f"Its best run is {run}." if self.recommended else f"The highest run is {run}."
         if top is not best:
-            yield f"{top.name} had the best single epoch, which does not decide between designs."
+            yield f"{top.name} ranks first by one epoch, which may be luck."
 
     @property
     def cheapest(self) -> Design | None:

@@ -38,9 +38,9 @@ def _character(character: str) -> str:
     if character in GREEK:
         name = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
         return f"$\\{name.title() if character.isupper() else name.lower()}$"
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
-        return f"\\{ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[1:] in ACCENTS:
+        return f"\\{ACCENTS[parts[1:]]}{{{parts[0]}}}"
     number = f"[U+{ord(character):04X}]"
     if not character.isprintable():
         return number

@@ -20,7 +20,7 @@ def ranking_table(analysis: Analysis) -> Table:
         "params": [_whole(design.parameters) for design in designs],
         "mult-adds": [_whole(design.multiply_adds) for design in designs],
     }
-    return Table.of(columns, spare=("shift %", "mult-adds", "params"))
+    return Table.of(columns)
 
 
 def _runs(design: Design) -> str:

@@ -13,6 +13,8 @@ from cnnjax.statistics.latex import as_latex
 LEAST_NAME_WIDTH = 14
 WORDS = ("design", "trial", "run", "")
 """The headers of the columns that are not numbers."""
+SPARE = ("epoch", "shift %", "mult-adds", "params", "parameters")
+"""Those that a narrow terminal does without, in this order."""
 
 
 class Table(NamedTuple):
@@ -20,14 +22,12 @@ class Table(NamedTuple):
 
     headers: tuple[str, ...]
     rows: list[tuple[str, ...]]
-    spare: tuple[str, ...] = ()
-    """The columns that a narrow terminal can do without, the first first."""
 
     @classmethod
-    def of(cls, columns: Mapping[str, Sequence[str]], spare: tuple[str, ...] = ()) -> "Table":
+    def of(cls, columns: Mapping[str, Sequence[str]]) -> "Table":
         """Without the columns that would be empty."""
         shown = {header: cells for header, cells in columns.items() if any(cells)}
-        return cls(tuple(shown), list(zip(*shown.values(), strict=True)), spare)
+        return cls(tuple(shown), list(zip(*shown.values(), strict=True)))
 
     @property
     def _align(self) -> list[str]:
@@ -50,9 +50,10 @@ class Table(NamedTuple):
             return ""
         at = self._align.index("left")
         room = self._widths[at] + width - self.width
-        if room < min(self._widths[at], LEAST_NAME_WIDTH) and self.spare:
+        spare = [header for header in SPARE if header in self.headers]
+        if room < min(self._widths[at], LEAST_NAME_WIDTH) and spare:
             columns = dict(zip(self.headers, zip(*self.rows, strict=True), strict=True))
-            return Table.of(columns | {self.spare[0]: ()}, self.spare[1:]).within(width)
+            return Table.of(columns | {spare[0]: ()}).within(width)
         room = max(room, LEAST_NAME_WIDTH)
         rows = [(*row[:at], textwrap.fill(row[at], room), *row[at + 1 :]) for row in self.rows]
         # The headers are a row of their own, since tabulate would pad them.

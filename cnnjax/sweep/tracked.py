@@ -201,7 +201,9 @@ class TrackedJournal(Journal):
         def read(store: Database) -> Conclusion:
             sweep = store.sweep(self.repeated)
             best = store.best_of(sweep)
-            return Conclusion(best and best.settings, brief=sweep.tags.get(records.BRIEF, ""))
+            return Conclusion(
+                best.settings if best else None, brief=sweep.tags.get(records.BRIEF, "")
+            )
 
         return ask_database(self.location, read)
 

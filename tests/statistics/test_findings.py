@@ -181,7 +181,7 @@ def test_the_winner_is_of_the_recommended_design_and_not_the_luckiest_run():
     findings = Findings.of([trial(scores[p][s], pool=p, seed=s) for p in scores for s in (0, 1)])
     assert findings.conclusion.best == {"pool": "max", "seed": "1"}
     assert "Its best run is pool=max seed=1" in findings.conclusion.brief
-    assert "pool=avg seed=0 had the best single epoch" in findings.markdown
+    assert "pool=avg seed=0 ranks first by one epoch" in findings.markdown
 
 
 def test_a_tie_between_designs_goes_to_the_lower_loss_as_between_runs():

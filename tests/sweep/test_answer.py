@@ -79,6 +79,6 @@ def test_only_a_long_epoch_shows_a_running_loss(monkeypatch, seconds):
     screen = io.StringIO()
     monkeypatch.setattr(runner, "training_bar", lambda: tqdm(total=0, file=screen))
     monkeypatch.setattr(worker, "LOOK_SECONDS", seconds)
-    monkeypatch.setattr(Group, "_steps_per_call", lambda group: 2)
+    monkeypatch.setattr(Group, "_steps_per_call", lambda group: 1)
     cj.run_sweep({"seed": [0]}, bars(), **TINY, enabled=False)
     assert bool(re.search(r"loss [\d.]+ \(seed=0\)", screen.getvalue())) == (not seconds)

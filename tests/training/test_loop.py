@@ -354,7 +354,7 @@ def test_a_network_evaluated_in_two_stages_gives_the_definitions_logits(last):
 
 
 def test_the_running_loss_is_of_the_calls_that_have_ended(monkeypatch):
-    monkeypatch.setattr(Group, "_steps_per_call", lambda group: 2)
+    monkeypatch.setattr(Group, "_steps_per_call", lambda group: 1)
     own, seen = learner(lr=0), []
     group = Group([own], tuple(jax.devices()[:1]))
     next(group.train(1, lambda count: seen.append(group.running_losses())))
