@@ -353,8 +353,14 @@ def test_a_network_evaluated_in_two_stages_gives_the_definitions_logits(last):
     assert_close(got, want, 1e-4)
 
 
+def test_a_short_run_on_one_device_may_end_each_epoch_with_a_shorter_call():
+    own = learner(dataclasses.replace(CPU, multiply_adds_per_call=1), batch_size=18)
+    assert own.steps % Group([own], tuple(jax.devices()[:1])).block
+    assert_close(run(own).state.params, run(learner(batch_size=18)).state.params, 1e-4)
+
+
 def test_the_running_loss_is_of_the_calls_that_have_ended(monkeypatch):
-    monkeypatch.setattr(Group, "_steps_per_call", lambda group: 1)
+    monkeypatch.setattr(Group, "_steps_per_call", lambda group: 2)
     own, seen = learner(lr=0), []
     group = Group([own], tuple(jax.devices()[:1]))
     next(group.train(1, lambda count: seen.append(group.running_losses())))
