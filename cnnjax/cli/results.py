@@ -12,7 +12,7 @@ from pathlib import Path
 from cnnjax.cli.parsing import STORE_HELP, data_arguments, parse_with_store, parser_for, take_store
 from cnnjax.errors import CnnjaxError
 from cnnjax.tracking.location import Location
-from cnnjax.tracking.records import REPORTED, SweepRun
+from cnnjax.tracking.records import REPORT, REPORTED, SweepRun
 
 SWEEP_HELP = "a sweep's name, or its run id or the start of it (default: the latest)"
 
@@ -75,16 +75,14 @@ def ui(arguments: list[str]) -> None:
         sweep = opened.sweep(options.sweep, store["experiment"])
         has_view = dashboard.save_view(opened, sweep)
         is_current = sweep.tags.get(REPORTED) == opened.stage(sweep)
-        unreported = not (is_current and opened.holds(sweep.run_id, "report.html"))
+        unreported = not (is_current and opened.holds(sweep.run_id, REPORT))
 
     def print_links(server: str, wait_for_report: Callable[[], int]) -> None:
         print(dashboard.sweep_link(server, sweep, has_view), flush=True)
-        holds = (
-            "The sweep's run, with no new report"
-            if wait_for_report()
-            else "The answer and the report"
-        )
-        print(f"{holds}: {dashboard.run_link(server, sweep.experiment_id, sweep.run_id)}")
+        # The run's own page has its description below the fold, so the link opens the report.
+        file = "" if wait_for_report() else REPORT
+        link = dashboard.run_link(server, sweep.experiment_id, sweep.run_id, file)
+        print(f"The answer and the report: {link}" if file else f"The sweep's run: {link}")
 
     if location.is_server:
         with _reporting(location, sweep, unreported) as wait:

@@ -32,6 +32,8 @@ STYLE: Any = {
 MOST_TICKS = 20
 LEAST_SCALE = 0.75
 """Below this, a picture's text is too small to read."""
+PHONE_POINTS = 270
+"""The page's room on a screen of 390 pixels."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Picture:
     def least_width(self) -> int:
         """In points. A narrower screen scrolls the picture."""
         return round(LEAST_SCALE * float(re.findall(rb'width="([\d.]+)pt"', self.svg[:1000])[0]))
+
+    @property
+    def is_wide(self) -> bool:
+        return self.least_width > PHONE_POINTS
 
     @property
     def source(self) -> str:

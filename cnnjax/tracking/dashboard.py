@@ -62,8 +62,9 @@ def sweep_link(server: str, sweep: SweepRun, has_view: bool = False) -> str:
     return f"{server.rstrip('/')}/#/experiments/{sweep.experiment_id}/runs?{urlencode(query)}"
 
 
-def run_link(server: str, experiment_id: str, run_id: str) -> str:
-    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs/{run_id}?{urlencode(WORKFLOW)}"
+def run_link(server: str, experiment_id: str, run_id: str, file: str = "") -> str:
+    page = f"experiments/{experiment_id}/runs/{run_id}" + f"/artifacts/{file}" * bool(file)
+    return f"{server.rstrip('/')}/#/{page}?{urlencode(WORKFLOW)}"
 
 
 def free_port(wanted: int | None) -> int:

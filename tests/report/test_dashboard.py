@@ -16,7 +16,6 @@ from tests.helpers import (
     start,
     tracking_server,
     unused_port,
-    wait_until,
 )
 
 pytestmark = [
@@ -75,20 +74,25 @@ def test_the_link_shows_the_runs_best_first_and_the_sweeps_run_holds_the_answer(
     page.get_by_role("link", name="val_accuracy", exact=True).click()
     expect(page.locator(".scatterlayer .trace").first).to_be_attached()
 
-    runs, sweep = Runs(), re.search("viewStateShareKey=(\\w+)", link)[1]
-    wait_until(lambda: "report.html" in [file.path for file in runs.client.list_artifacts(sweep)])
-    page.goto(address)
-    expect(page.get_by_text("Recommended: lr=0.03").first).to_be_visible()
+    page.goto(address.replace("/artifacts/report.html", ""))
+    expect(page.get_by_text("Its best run is lr=0.03").first).to_be_visible()
     page.screenshot(path="sweep.png")
-    page.goto(address.replace("?", "/artifacts/report.html?"))
-    expect(page.frame_locator("iframe").locator(".headline")).to_contain_text("Recommended")
+    page.goto(address)
+    headline = page.frame_locator("iframe").locator(".headline")
+    expect(headline).to_contain_text("Recommended: lr=0.03")
+    expect(headline).to_be_in_viewport()
     page.screenshot(path="report.png")
 
+    # MLflow's side panels fill a phone's screen until they are closed.
     page.set_viewport_size({"width": 390, "height": 800})
-    for target, shown in (link, names.first), (address, page.get_by_text("Recommended: lr=0.03")):
-        page.goto(target)
-        page.reload()
-        expect(shown.first).to_be_attached()
+    page.goto(link)
+    page.get_by_role("button", name="Close", exact=True).last.click()
+    page.get_by_role("button", name="Toggle sidebar").click()
+    expect(names.first).to_be_in_viewport()
+    page.screenshot(path="phone_runs.png")
+    page.goto(address)
+    expect(headline).to_contain_text("Recommended: lr=0.03")
+    page.screenshot(path="phone_report.png")
 
 
 def test_ui_attaches_the_report_to_a_sweep_on_a_server():

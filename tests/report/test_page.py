@@ -208,6 +208,8 @@ def test_the_page_fits_a_phone_and_a_forced_dark_mode_leaves_its_pictures_alone(
         assert page.locator(".headline").bounding_box()["y"] < 300
         rights = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
         assert max(page.locator("td").evaluate_all(rights)) <= 390
+        scrolling = "frames => frames.filter(own => own.scrollWidth > own.clientWidth).length"
+        assert page.locator(".frame").evaluate_all(scrolling) == page.locator(".wide").count()
         scales = "images => images.map(image => image.width / image.naturalWidth)"
         assert min(page.locator("img").evaluate_all(scales)) > 0.74
     for light, forced in zip(*shots, strict=True):
