@@ -16,7 +16,7 @@ def percent(fraction: float | None) -> str:
 
 
 def trial_table(results: list[Result]) -> str:
-    """Finished trials by rank, then the rest, unranked."""
+    """Finished trials by rank, then the rest, unranked. It fits the terminal."""
     finished = ranked(results)
     rows = ranked_then_rest(results)
 

@@ -74,7 +74,9 @@ def test_the_metric_reaches_halving_and_best(metric, winner):
     runs = sweep(grid, (images, labels.astype(int)), after=[1], **settings)
     assert [name for name, run in runs.items() if run.metrics] == [f"class_weights={winner}"]
     runs = sweep(grid, (images, labels.astype(int)), **settings)
-    assert_close(cj.load("best").params, runs[f"class_weights={winner}"].model.params, 0)
+    assert ranked(list(runs.values()))[0].name == f"class_weights={winner}"
+    # Without weights it gives one answer, which no metric makes `best`.
+    assert_close(cj.load("best").params, runs["class_weights=balanced"].model.params, 0)
 
 
 def test_trials_use_jaxs_own_devices_where_jaxlib_makes_no_others(monkeypatch):

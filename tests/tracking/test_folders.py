@@ -64,6 +64,7 @@ def stop_after(epochs, monkeypatch):
         return run_steps(group, on_steps)
 
     monkeypatch.setattr(Group, "run_steps", stopping)
+    monkeypatch.setattr("cnnjax.sweep.tracked.WORTH_SAVING_SECONDS", 1e-9)
 
 
 @pytest.mark.parametrize("fresh", [False, True])
