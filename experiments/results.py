@@ -5,8 +5,7 @@ python -m experiments.results --machine "what they ran on" > docs/results.md
 
 import argparse
 import contextlib
-import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tabulate import tabulate
@@ -58,8 +57,6 @@ ROWS = [
     Row("fashion_best", "Fashion-MNIST", goal=94.0, data="fashion_mnist"),
     Row("cifar10_fast", "CIFAR-10", goal=90.76, data="cifar10"),
 ]
-STUDIES = {"design_grid": "data", "small_filters": None}
-"""Sweeps that are reported whole, and the key to report each value of apart."""
 INTRODUCTION = """# Results
 
 Each study is an overlay in `conf/experiment/`, and runs with one command:
@@ -74,7 +71,7 @@ The second command writes this page from MLflow. These runs used {machine}.
 "Ours" is test accuracy in percent, on MNIST unless the row says otherwise, at the epoch that
 validation chose. It is the mean over the seeds with its 95% interval. Nielsen's rows follow
 his rule instead, the best of the seeds by validation, and may fall {tolerance} points short of the
-goal. Time is one seed's training steps.
+goal.
 """
 SOURCES = """
 The published figures are those of M. Nielsen, *Neural Networks and Deep Learning*, chapter 6;
@@ -107,16 +104,6 @@ def trials_for(store: Store, row: Row) -> list[Result]:
     return next(filter(None, found), [])
 
 
-def hardware(store: Store, trial: Result) -> str:
-    tags = store.client.get_run(str(trial.run_id)).data.tags
-    count = len(tags["device.ids"].split(","))
-    return (
-        f"{count} CPU core{'s' * (count > 1)}"
-        if tags["device"] == "cpu"
-        else f"{count} × {tags['device']}"
-    )
-
-
 def ensemble_accuracy(store: Store, trials: list[Result]) -> float:
     ids = [str(trial.run_id) for trial in trials]
     data = DataConfig(**store.config(ids[0])["data"])
@@ -142,34 +129,38 @@ def cells(store: Store, row: Row) -> list[str]:
     verdict = (
         "" if not goal else "met" if round(100 * ours.mean + slack, 6) >= goal else "**missed**"
     )
-    seconds = statistics.median(trial.metrics["train_seconds"] for trial in trials)
-    return [
-        *known,
-        str(ours),
-        verdict,
-        str(len(trials)),
-        f"{seconds:,.1f} s",
-        hardware(store, trials[0]),
+    return [*known, str(ours), verdict, str(len(trials))]
+
+
+def by_data(store: Store, experiment: str) -> dict[str, list[Result]]:
+    """For each data set, its trials in the latest sweep that had any."""
+    found: dict[str, list[Result]] = {}
+    for trials in reversed(list(sweeps_of(store, experiment))):
+        sources = {t.name: store.config(t.run_id)["data"]["source"] for t in trials if t.run_id}
+        for source in dict.fromkeys(sources.values()):
+            found[source] = [trial for trial in trials if sources.get(trial.name) == source]
+    return found
+
+
+def study(store: Store, experiment: str, show: Callable[[Findings], str]) -> str:
+    parts = [
+        f"On `{source}`:\n\n{show(Findings.of(trials))}"
+        for source, trials in by_data(store, experiment).items()
     ]
+    return "\n\n".join([f"## `{experiment}`", *(parts or ["Unmeasured."])])
 
 
-def study(store: Store, experiment: str, apart: str | None) -> str:
-    trials, parts = next(sweeps_of(store, experiment), []), [f"## `{experiment}`"]
-    if not trials:
-        return f"{parts[0]}\n\nUnmeasured."
-    for value in dict.fromkeys(trial.settings[apart] if apart else None for trial in trials):
-        findings = Findings.of([t for t in trials if not apart or t.settings[apart] == value])
-        if apart:
-            parts.append(f"On `{value}`, in points of validation accuracy:")
-            parts.append(
-                "\n".join(f"- {line}" for lines in findings.sentences.values() for line in lines)
-            )
-        else:
-            source = store.config(str(trials[0].run_id))["data"]["source"]
-            headers, rows = findings.table
-            rows = [(row[1].rpartition("/")[2], *row[2:]) for row in rows]
-            parts += [f"On `{source}`:", markdown(rows, list(headers[1:]))]
-    return "\n\n".join(parts)
+def effects(findings: Findings) -> str:
+    return "\n".join(f"- {line}" for lines in findings.sentences.values() for line in lines)
+
+
+def ranking(findings: Findings) -> str:
+    headers, rows = findings.table
+    return markdown([(row[1].rpartition("/")[2], *row[2:]) for row in rows], list(headers[1:]))
+
+
+STUDIES = {"design_grid": effects, "small_filters": ranking}
+"""Sweeps that are reported whole, and how."""
 
 
 def markdown(rows: list, headers: list[str]) -> str:
@@ -177,7 +168,7 @@ def markdown(rows: list, headers: list[str]) -> str:
 
 
 def page(location: Location, machine: str) -> str:
-    headers = ["Experiment", "Network", "Published", "Goal", "Ours", "", "Seeds", "Time", "On"]
+    headers = ["Experiment", "Network", "Published", "Goal", "Ours", "", "Seeds"]
     with reading(location) as store:
         rows = [cells(store, row) for row in ROWS]
         table = markdown([row + [""] * (len(headers) - len(row)) for row in rows], headers)
