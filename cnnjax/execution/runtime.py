@@ -72,7 +72,8 @@ def _usual_options(platform: Platform) -> dict[str, Any]:
 def as_one_kernel(function: Callable) -> Callable:
     """For a CPU, whose compiler spends 10 ms on every kernel, however little it computes.
 
-    The function runs on one thread, and may hold no barrier and no matrix product.
+    The function runs on one thread, and may hold no barrier and no matrix product. It must use
+    every argument, or JAX 0.10 aborts the process.
     """
 
     def marked(*arguments: Any) -> Any:

@@ -61,8 +61,6 @@ class Group:
         self.states: Any = None
         self.program: Any = None
         self.block = self._steps_per_call()
-        # XLA's CPU compiler aborts on a brief program whose number of steps is an argument.
-        self.brief &= not self.steps % self.block
         self.losses: list[Any] = []
         """Of each call of this epoch, on the device."""
 

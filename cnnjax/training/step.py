@@ -1,7 +1,6 @@
 """One pure training step."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from cnnjax.execution.augment import augment
 from cnnjax.execution.devices import sum_over
@@ -48,7 +48,7 @@ class Recipe:
     body: Forward | None = None
     """Frozen layers whose features are computed beforehand, and are `forward`'s images."""
     brief: bool = False
-    """It runs for so short a time that its many small loops are better compiled as one."""
+    """It runs for so short a time that the update's many small loops are better compiled as one."""
 
     def optimizer(self, hyper: Hyperparameters, step: Any) -> optax.GradientTransformation:
         roles = trained(self.forward.network, self.forward.network.roles)
@@ -80,22 +80,26 @@ class Recipe:
             zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)
             sums, statistics = lax.scan(add, zeros, parts)[0], {}
         loss, grads = sum_over(devices, sums) if devices else sums
-        update = self._update if self.method.name == "muon" else self._compact(self._update)
+        compact = self.brief and self.forward.platform.is_host and self.method.name != "muon"
+        update = self._update_as_one_kernel if compact else self._update
         new = update(state._replace(params=weights), grads, hyper)
         return new._replace(params=merge(merge(state.params, statistics), new.params)), loss
 
-    def _compact(self, function: Callable) -> Callable:
-        return as_one_kernel(function) if self.brief and self.forward.platform.is_host else function
+    def _update_as_one_kernel(self, state: State, grads: Params, hyper: Hyperparameters) -> State:
+        # Some rates go unused, so they travel in one vector. Nor may a gradient become a constant.
+        rates, unpack = ravel_pytree(hyper._replace(scaling=None, layers={}))  # type: ignore[arg-type]
+        update = as_one_kernel(lambda state, grads, own: self._update(state, grads, unpack(own)))
+        return update(state, lax.optimization_barrier(grads), rates)
 
     def _update(self, state: State, grads: Params, hyper: Hyperparameters) -> State:
         optimizer = self.optimizer(hyper, state.step)
         updates, moments = optimizer.update(grads, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, updates), moments, state.step + 1)
 
-    def _loss(self, z: Array, labels: Array, weight: Array, smoothing: Any) -> tuple[Array, Array]:
+    def _loss(self, z: Array, batch: Batch, smoothing: Any) -> tuple[Array, Array]:
         """The batch's weighted loss, and its derivative by the network's output."""
         loss, logits, classes = LOSSES[self.forward.loss], z.astype(jnp.float32), z.shape[1]
-        targets = jax.nn.one_hot(labels, classes, dtype=jnp.float32)
+        targets, weight = jax.nn.one_hot(batch["label"], classes, dtype="f4"), batch["weight"]
         targets = targets * (1 - smoothing) + smoothing / classes
         value, delta = jax.value_and_grad(lambda z: (loss.value(z, targets) * weight).sum())(logits)
         if self.gradients == "delta":
@@ -120,13 +124,9 @@ class Recipe:
             whole = merge(params, weights) | hyper.layers
             return trace(whole, x, Mode(True, keys, devices), self.forward.steps)
 
-        def loss(z: Array) -> tuple[Array, Array]:
-            judge = self._compact(self._loss)
-            return judge(z, batch["label"], batch["weight"], hyper.label_smoothing)
-
         if self.gradients == "delta":
             forward = run({})
-            value, delta = loss(forward.output)
+            value, delta = self._loss(forward.output, batch, hyper.label_smoothing)
             grads, _ = forward.backward(delta)
             grads = trained(net, {name: grads[name] for name in params})
             return (value, grads), forward.statistics()
@@ -136,5 +136,5 @@ class Recipe:
             return forward.output, forward.statistics()
 
         z, pull_back, statistics = jax.vjp(outputs, trained(net, params), has_aux=True)
-        value, delta = loss(z)
+        value, delta = self._loss(z, batch, hyper.label_smoothing)
         return (value, pull_back(delta)[0]), statistics

@@ -366,3 +366,21 @@ def test_the_running_loss_is_of_the_calls_that_have_ended(monkeypatch):
     next(group.train(1, lambda count: seen.append(group.running_losses())))
     assert seen[0] == {}
     assert seen[-1][own] == pytest.approx(own.progress.history[0]["train_loss"], rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "adamw"])
+@pytest.mark.parametrize("schedule", ["constant", "cosine", "linear", "one_cycle"])
+def test_every_update_is_the_same_as_one_kernel(name, schedule):
+    """In a loop of unknown length, where JAX leaves in the arguments that go unused."""
+    bare = {"momentum": 0, "weight_decay": 0, "warmup": 0} if schedule == "constant" else {}
+    own = learner(model="mlp", hidden=[], optimizer=name, schedule=schedule, **bare)
+
+    def after(update):
+        def run(state, hyper, steps):
+            step = lambda _, s: update(s, jax.tree.map(jax.numpy.cos, s.params), hyper)  # noqa: E731
+            return jax.lax.fori_loop(0, steps, step, state)
+
+        options = runtime.compiler_options(brief=True)
+        return jax.jit(run, compiler_options=options)(own.state, own.hyper, 3)
+
+    assert_close(after(own.recipe._update_as_one_kernel), after(own.recipe._update))
