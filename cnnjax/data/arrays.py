@@ -65,19 +65,10 @@ def _fit_scale(splits: Sequence[Stored]) -> depth.Scale | None:
         raise CnnjaxError("some splits' pixels run from 0 to 1 and others' to 255; make them alike")
     if not (deep := [stored for stored in splits if stored.dtype not in (np.uint8, bool)]):
         return None
-    first, *others = (depth.sampled(stored.blocks(), 1 << 16) for stored in deep)
+    first = depth.sampled(deep[0].blocks(), 1 << 16)
     scale = depth.fit_scale(first)
-    if scale in USUAL and all(usual):
-        return None
     if scale in USUAL:
-        scale = float(first.min()), float(first.max())
-    for stored, values in zip(deep[1:], others, strict=True):
-        if depth.is_far_outside(values, scale) or (
-            _usual_scale(stored) == depth.UNIT and scale[1] > 100
-        ):
-            raise CnnjaxError(
-                f"{stored.name} is on another scale than {deep[0].name}; make them alike"
-            )
+        return None if all(usual) else (float(first.min()), float(first.max()))
     return scale
 
 
@@ -102,6 +93,8 @@ def _scale_of(stored: Stored, scale: depth.Scale | None) -> depth.Scale:
             )
             + "scale them to 0…1 or 0…255"
         )
+    if stored.dtype != np.uint8:
+        depth.check_units(stored.name, stored.blocks(), stored.dtype, scale)
     return scale
 
 

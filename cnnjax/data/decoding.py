@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from cnnjax.data import pictures
 from cnnjax.data.copies import SIDE, THUMBNAIL_BYTES, thumbnails
+from cnnjax.data.depth import OtherUnits
 from cnnjax.data.identity import Block, content_id, row_ids
 from cnnjax.data.preparation import Preparation
 from cnnjax.errors import CnnjaxError
@@ -60,6 +61,8 @@ def _decode_block(
             found.deep |= picture.deep
             if identify:
                 miniatures[row], sides[row] = picture.miniature(), min(picture.image.size)
+        except OtherUnits as error:
+            found.faults.append(f"{name}: {error}")
         except CnnjaxError:
             raise
         except UnidentifiedImageError:

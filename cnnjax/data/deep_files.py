@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from cnnjax.data.depth import BYTE, UNIT, WORD, Scale, eight_bits
+from cnnjax.data.depth import BYTE, UNIT, WORD, Scale, check_units, eight_bits
 
 
 def _raw_mode(tile: Any) -> str:
@@ -62,6 +62,8 @@ def _usual_scale(image: Image.Image, values: np.ndarray) -> Scale:
 def shallow(image: Image.Image, scale: Scale | None) -> Image.Image:
     """A deep image in 8 bits: by the set's scale or, for a model that has none, by its type."""
     values = deep_values(image)
+    if scale:
+        check_units("the image", [np.atleast_3d(values)[..., :3]], values.dtype, scale)
     if values.ndim == 3:
         levels = (values >> 8).astype(np.uint8)
         if scale:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from cnnjax.errors import CnnjaxError
+
 Scale = tuple[float, float]
 """The values that become black and white."""
 UNIT: Scale = (0.0, 1.0)
@@ -46,12 +48,22 @@ def fit_scale(values: np.ndarray) -> Scale:
     return low, high if high > low else low + max(1, math.ulp(low))
 
 
-def is_far_outside(values: np.ndarray, scale: Scale) -> bool:
-    """Whether these values must be in other units than those that the scale was fitted on."""
-    low, high = scale
+class OtherUnits(CnnjaxError):
+    """Values that a scale would turn black or white."""
+
+
+def check_units(name: str, blocks: Iterable[np.ndarray], dtype: np.dtype, scale: Scale) -> None:
+    """Refuse values that must be in other units than those that the scale was fitted on."""
+    values, (low, high) = sampled(blocks, 4096), scale
     margin = REACH * (high - low)
-    outside = (values < low - margin) | (values > high + margin)
-    return bool(values.size and outside.mean() > 0.1)
+    outside = values[(values < low - margin) | (values > high + margin)]
+    clipped = outside.size > values.size / 10 and np.ptp(outside) > 0  # one value marks no data
+    fractions = dtype.kind == "f" and 0 < np.abs(values).max(initial=0) <= 1.001
+    if clipped or (fractions and max(high, -low) > 100):
+        raise OtherUnits(
+            f"{name} is on another scale ({values.min():g} to {values.max():g}) than the training "
+            f"images ({low:g} to {high:g}); convert it to their units"
+        )
 
 
 def eight_bits(values: np.ndarray, scale: Scale) -> np.ndarray:

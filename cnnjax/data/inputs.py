@@ -1,6 +1,5 @@
 """Whatever a user gives a model, as its uint8 input."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cnnjax.data import depth
 from cnnjax.data.arrays import USUAL, check_one_scale, pixels
 from cnnjax.data.decoding import decode_files
 from cnnjax.data.finding import expand
@@ -16,8 +14,6 @@ from cnnjax.data.pictures import as_viewed
 from cnnjax.data.preparation import Preparation
 from cnnjax.data.stored import Stored, as_array
 from cnnjax.geometry import Shape
-
-log = logging.getLogger(__name__)
 
 
 def image_blocks(images: Any, preparation: Preparation) -> Iterator[np.ndarray]:
@@ -35,11 +31,8 @@ def image_blocks(images: Any, preparation: Preparation) -> Iterator[np.ndarray]:
         return (as_viewed(image, scale).at(preparation)[None] for image in images)
     array = as_array("the array", images)
     array = array[None] if _is_one_image(array.shape, preparation.shape) else array
-    is_deep = array.dtype.kind in "iuf" and array.dtype != np.uint8
     if not scale or scale in USUAL:
         check_one_scale(array)
-    elif is_deep and depth.is_far_outside(depth.sampled([array], 4096), scale):
-        log.warning("These values lie far from the %g to %g that the model knows.", *scale)
     return (prepared for _, _, prepared in pixels(Stored.of("the array", array), preparation))
 
 

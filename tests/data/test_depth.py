@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import cnnjax as cj
+from cnnjax.data import Preparation, as_images
 from cnnjax.tracking.served import Served
 from tests.data.samples import dataset, noise, save
 from tests.helpers import assert_close, bars, train
@@ -80,7 +81,7 @@ def test_splits_in_other_units_are_refused():
         dataset({"train": (DEEP["centred"], LABELS), "test": (DEEP["to 255"], LABELS)})
 
 
-def test_prediction_serving_and_evaluation_use_the_scale_of_training(caplog):
+def test_prediction_serving_and_evaluation_use_the_scale_of_training():
     images, labels = bars(120)
     deep = 5000 + images.astype("u2")
     for number, image in enumerate(deep):
@@ -96,9 +97,28 @@ def test_prediction_serving_and_evaluation_use_the_scale_of_training(caplog):
         np.array(Served(model).predict([dark.tolist()])["probabilities"].tolist()), expected
     )
     assert_close(cj.evaluate(model, "folder", path="other").probabilities, expected)
-    assert not caplog.text.count("lie far")
-    model.predict(images / 255)
-    assert "lie far from the 5000 to" in caplog.text
+    with pytest.raises(cj.CnnjaxError, match=r"another scale .* images \(5000 to 5239\)"):
+        cj.evaluate(model, (images / 255, labels))
+
+
+@pytest.mark.parametrize("values", [(TWIN[0] / 255).astype("f4"), 257 * TWIN[0].astype("u2")])
+def test_values_in_other_units_are_refused_in_every_form(values):
+    save(values, "a.tif")
+    for form in values, "a.tif", Image.fromarray(values):
+        with pytest.raises(cj.CnnjaxError, match=r"training images \(0 to 4095\); convert it"):
+            as_images(form, Preparation((12, 12, 1), scale=(0, 4095)))
+
+
+def test_dark_frames_and_missing_data_are_not_other_units():
+    values = np.array([[[0, 1, 1, 0]], [[-99999, -99999, 0, 4095]]])
+    for image, want in zip(values, ([0, 0, 0, 0], [0, 0, 0, 255]), strict=True):
+        assert as_images(image, Preparation((1, 4, 1), scale=(0, 4095))).ravel().tolist() == want
+
+
+def test_floats_to_1_among_16_bit_files_are_refused():
+    save_all([*(257 * TWIN[:19].astype("u2")), (TWIN[19] / 255).astype("f4")])
+    with pytest.raises(cj.CnnjaxError, match=r"019\.tif: the image is on another scale"):
+        dataset("data")
 
 
 def test_a_model_of_8_bit_images_cannot_guess_another_scale():
