@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from cnnjax.data.surveying import Survey
+from cnnjax.data.surveying import TINY_SIDE, Survey
 from cnnjax.geometry import Pair, Shape
 from cnnjax.network import Network
 
@@ -17,7 +17,7 @@ USUAL_IMAGES = 2000
 
 
 def is_photographs(data: Survey) -> bool:
-    return data.colour or max(data.size) > 32
+    return data.colour or max(data.size) > TINY_SIDE
 
 
 def _scaled(size: Pair, pixels: float, multiple: int) -> list[int]:
