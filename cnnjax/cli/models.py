@@ -56,7 +56,7 @@ def evaluate(arguments: list[str]) -> None:
     parser = parser_for("evaluate", STORE_HELP)
     parser.add_argument("run", metavar="RUN", help=SEVERAL_HELP)
     parser.add_argument("overrides", nargs="*", help="other data: data=folder data.path=DIR")
-    what = "train, val, test or all (default: test, or else all that training did not see)"
+    what = "train, val, test or all (default: test, or else all that the run did not see)"
     parser.add_argument("--split", help=what)
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     what = "write a row for each image, the most confident mistakes first"

@@ -25,7 +25,7 @@ from cnnjax.files import cache_folder, digest, replacing, write_atomically
 from cnnjax.geometry import dimensions
 from cnnjax.limits import memory_bytes
 
-DECODING_VERSION = 3
+DECODING_VERSION = 4
 """Raise this when IDX files or arrays would decode differently, or other copies be found."""
 USABLE_SHARE = 0.9
 """Of the free disk, or of the memory."""
@@ -70,7 +70,7 @@ class Supply:
         description = {"shape": self.preparation.shape, "classes": self.classes, "counts": counts}
         meta = {"description": description, "content": content.hexdigest(), "doubts": self.doubts}
         meta["preparation"] = dataclasses.asdict(self.preparation)
-        copies = find_copies(thumbnails, ids, pixel_ids)
+        copies = find_copies(thumbnails, labels, ids, pixel_ids)
         return meta, Identity(ids, pixel_ids, copies, sketches(thumbnails))
 
     def in_memory(self) -> Collection:

@@ -22,8 +22,9 @@ more than so many times that. Rounding alone is allowed this many levels."""
 COLOUR_TOLERANCE = 5
 SMALL_SIDE = 48
 """Resizing from or to less than this blurs even the thumbnail, so the tolerance is doubled."""
-MOST_VERSIONS = 32
-"""More near-identical pictures than this are views of one scene, as from a fixed camera."""
+MOST_VERSIONS, BURST_SHARE = 32, 1 / 3
+"""More near-identical pictures than this are a burst, if they have one label and are at most this
+share of its images. Otherwise they are a fixed camera's scene, which every split needs."""
 TO_YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], "f4")
 
 
@@ -56,7 +57,7 @@ def thumbnails(images: np.ndarray, sides: np.ndarray | None = None) -> np.ndarra
     return result
 
 
-def find_copies(small: np.ndarray, *hashes: np.ndarray) -> np.ndarray:
+def find_copies(small: np.ndarray, labels: np.ndarray, *hashes: np.ndarray) -> np.ndarray:
     """For each thumbnail, the index of the first that shows the same picture or shares a hash."""
     exact = joined(*hashes)
     distinct = np.flatnonzero(exact == np.arange(len(exact)))
@@ -65,8 +66,11 @@ def find_copies(small: np.ndarray, *hashes: np.ndarray) -> np.ndarray:
     left, right = _neighbours(_features(small), most_allowed)
     same = np.concatenate([_same(small[left[s]], small[right[s]]) for s in slices(len(left))])
     near = components(len(distinct), left[same], right[same])
-    near = np.where(np.bincount(near)[near] > MOST_VERSIONS, np.arange(len(near)), near)
-    return first_alike(near[np.searchsorted(distinct, exact)])
+    cluster = distinct[near][np.searchsorted(distinct, exact)]
+    many = np.bincount(cluster[distinct])[cluster] > MOST_VERSIONS
+    mixed = np.bincount(cluster, labels != labels[cluster])[cluster] > 0
+    large = np.bincount(cluster)[cluster] > BURST_SHARE * np.bincount(labels)[labels]
+    return first_alike(np.where(many & (mixed | large), exact, cluster))
 
 
 def slices(count: int, step: int = 4096) -> list[slice]:

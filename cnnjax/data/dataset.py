@@ -2,12 +2,13 @@
 
 import functools
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from cnnjax.data.doubts import class_doubts, copy_doubts, inherited_doubts
+from cnnjax.data.doubts import class_doubts, copy_doubts
 from cnnjax.data.identity import Identity, joined
 from cnnjax.data.preparation import Preparation
 from cnnjax.files import digest
@@ -19,6 +20,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+SKETCHES = {"train": "sketches", "val": "val_sketches"}
+"""Where a model's record keeps each split's sketches."""
 STATISTICS_BYTES = 4 << 20
 """The mean and deviation come from an even sample of the training images of about this size."""
 
@@ -63,6 +66,11 @@ class Collection:
                 return f"{split}[{index}]"
             index -= count
         raise IndexError(index)
+
+    def short_name(self, index: int) -> str:
+        """Without the folder that the files share."""
+        above = os.path.commonpath([self.files[0], self.files[-1]]) + os.sep if self.files else ""
+        return self.name_of(index).removeprefix(above)
 
 
 Loader = Callable[[Shape | Preparation], Collection]
@@ -124,7 +132,8 @@ class Dataset:
         parts = {"train": self.seen, "val": self.val, "test": self.test}
         record = {name: identity.record(index) for name, index in parts.items()}
         if self.collection.files:  # people convert and resize files
-            record["sketches"] = identity.sketches[np.unique(identity.copies[self.seen])]
+            for name, key in SKETCHES.items():
+                record[key] = identity.sketches[np.unique(identity.copies[parts[name]])]
         return record
 
     @functools.cached_property
@@ -136,9 +145,7 @@ class Dataset:
     @functools.cached_property
     def doubts(self) -> list[str]:
         """What can be trained on, but is probably not what the user meant."""
-        collection = self.collection
-        own = [*class_doubts(self), *copy_doubts(collection), *inherited_doubts(self)]
-        return [*collection.doubts, *own]
+        return [*self.collection.doubts, *class_doubts(self), *copy_doubts(self)]
 
     def describe(self) -> str:
         """One line: the images, classes and size, and where each split came from."""

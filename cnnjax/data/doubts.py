@@ -1,7 +1,6 @@
 """What is suspect about a data set's labels and splits."""
 
 import itertools
-import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ import numpy as np
 from cnnjax.text import counted
 
 if TYPE_CHECKING:
-    from cnnjax.data.dataset import Collection, Dataset
+    from cnnjax.data.dataset import Dataset
 
 NAMED = 3
 
@@ -28,22 +27,8 @@ def class_doubts(data: "Dataset") -> Iterator[str]:
             yield f"There are no {words} images of {some(missing)}."
 
 
-def inherited_doubts(data: "Dataset") -> Iterator[str]:
-    for index, words in (data.val, "validation"), (data.test, "test"):
-        if count := int(np.isin(index, data.inherited).sum()):
-            yield (
-                f"model.weights was trained on {count:,} of the {len(index):,} {words} images, "
-                f"so the {words} accuracy is too high."
-            )
-
-
-def copy_doubts(collection: "Collection") -> Iterator[str]:
-    copies, labels = collection.identity.copies, collection.labels
-
-    def name(index: int) -> str:
-        files = collection.files
-        above = os.path.commonpath([files[0], files[-1]]) + os.sep if files else ""
-        return collection.name_of(index).removeprefix(above)
+def copy_doubts(data: "Dataset") -> Iterator[str]:
+    copies, labels, name = data.collection.identity.copies, data.labels, data.collection.short_name
 
     def pairs(left: np.ndarray, right: np.ndarray) -> str:
         return some([f"{name(a)} = {name(b)}" for a, b in zip(left, right, strict=True)], "; ")
@@ -51,16 +36,10 @@ def copy_doubts(collection: "Collection") -> Iterator[str]:
     if len(other := np.flatnonzero(labels != labels[copies])):
         pictures = counted(len(np.unique(copies[other])), "picture")
         yield f"{pictures} under two labels: {pairs(copies[other], other)}."
-    for (first, earlier), (second, later) in itertools.combinations(
-        collection.indices().items(), 2
-    ):
+    given = [(split, getattr(data, split)) for split in data.collection.counts]
+    for (first, earlier), (second, later) in itertools.combinations(given, 2):  # if published
         if len(shared := later[np.isin(copies[later], copies[earlier])]):
             twin = np.empty_like(copies)
             twin[copies[earlier]] = earlier
             images = counted(len(shared), f"{second} image")
             yield f"{images} with a copy in {first}: {pairs(shared, twin[copies[shared]])}."
-        groups = collection.table_groups
-        if groups is not None and len(both := np.intersect1d(groups[earlier], groups[later])):
-            example = name(later[np.isin(groups[later], both)][0])
-            divided = counted(len(both), "group")
-            yield f"The table puts {divided} in both {first} and {second}, as with {example}."

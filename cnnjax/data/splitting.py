@@ -7,7 +7,15 @@ import numpy as np
 
 from cnnjax.config import DataConfig
 from cnnjax.data.dataset import Collection, Dataset
+from cnnjax.data.doubts import some
+from cnnjax.data.folder import check_classes
+from cnnjax.data.standard import STANDARD
 from cnnjax.errors import CnnjaxError
+
+NOTHING_NEW = (
+    "model.weights was trained on too many of these images to validate on the rest: "
+    "add new images, or train with data.refit=true and no data.folds, which needs no validation"
+)
 
 
 def split(
@@ -15,12 +23,14 @@ def split(
 ) -> Dataset:
     """Hold out whichever of test and validation the source lacks. `seed` chooses the fold.
 
-    `inherited` lists the images that the starting weights were trained on, which are drawn last.
+    `inherited` lists the images that the starting weights were trained on. None is held out.
     """
     known = np.array(inherited, int)
     parts = collection.indices()
     _check(collection, config, parts)
     groups = collection.groups
+    fresh = ~np.isin(groups, groups[known])
+    left_out = _separate(collection, config, parts, fresh)
     drawn = "the last" if config.split == "last" else "drawn"
     provenance = dict.fromkeys(parts, "as given")
     rng = np.random.default_rng(0)
@@ -30,30 +40,72 @@ def split(
         if name == "val" and config.split_seed:
             rng = np.random.default_rng(config.split_seed)
         pool = parts["train"]
-        units = Units.of(groups[pool], collection.labels[pool], _lots(collection, pool, rng))
+        columns = groups[pool], collection.labels[pool], _lots(collection, pool, rng)
         provenance |= {"train": "the rest", name: f"{drawn} from train"}
+        held = fresh[pool]
         if name == "val" and config.folds:
-            held = units.folds(config.folds) == seed % config.folds
+            if len(known) and len(np.unique(groups[pool[held]])) < config.folds:
+                raise CnnjaxError(NOTHING_NEW)
+            units = Units.of(*(column[held] for column in columns))
+            held[fresh[pool]] = units.folds(config.folds) == seed % config.folds
             provenance[name] = f"fold {seed % config.folds + 1} of {config.folds}"
         elif config.split == "last":
             start = len(pool) - round(len(pool) * fraction)
-            held = ~np.isin(groups[pool], groups[pool[:start]])
+            held &= ~np.isin(groups[pool], groups[pool[:start]])
         else:
             given = [groups[index] for other, index in parts.items() if other != "train"]
-            if name == "test" or not config.split_seed:  # or else every seed would draw the same
-                given.append(groups[known])
-            held = units.share(fraction, np.isin(groups[pool], np.concatenate([[-1], *given])))
+            avoided = ~held | np.isin(groups[pool], np.concatenate([[-1], *given]))
+            held &= Units.of(*columns).share(fraction, avoided)
+            if name == "val" and config.split_seed and 0 < held.sum() == fresh[pool].sum():
+                _refuse_seed(config, "model.weights was trained on all the others")
         parts["train"], parts[name] = pool[~held], pool[held]
-    if not len(parts["val"]) and "test" not in collection.counts:
+    if not (len(parts["val"]) or len(known)) and "test" not in collection.counts:
         parts["val"], parts["test"] = parts["test"], parts["val"]
-    _check_drawn(collection, config, parts, groups)
+    if len(parts["val"]) or not len(known):
+        _check_drawn(collection, config, parts, groups)
+    elif not config.refit:
+        raise CnnjaxError(NOTHING_NEW)
     if config.refit:
         parts["train"], parts["val"] = np.union1d(parts["train"], parts["val"]), parts["val"][:0]
         provenance |= {"train": "all but test", "val": "data.refit"}
     if config.limit and config.limit < len(parts["train"]):
         provenance["train"] = f"data.limit, of {len(parts['train']):,}"
         parts["train"] = _limited(collection, parts["train"], config.limit)
+    provenance = {name: words + left_out.get(name, "") for name, words in provenance.items()}
     return Dataset(collection, provenance=provenance, inherited=known, **parts)
+
+
+def _separate(
+    collection: Collection, config: DataConfig, parts: dict[str, np.ndarray], fresh: np.ndarray
+) -> dict[str, str]:
+    """Take from the given `parts` what would inflate a score, and say what each one lost."""
+    groups, labels, notes = collection.groups, collection.labels, dict.fromkeys(parts, "")
+    published = config.source in (*STANDARD, "tfds")
+
+    def leave_out(name: str, unfit: np.ndarray, why: str) -> None:
+        if unfit.any():
+            example = collection.short_name(parts[name][unfit][0])
+            notes[name] += f", less {unfit.sum():,} {why}, such as {example}"
+            parts[name] = parts[name][~unfit]
+
+    # A published split keeps its own copies of training images, so that figures compare.
+    scored = fresh | (published and np.isin(groups, groups[parts["train"]]))
+    for name in parts.keys() - {"train"}:
+        leave_out(name, ~scored[parts[name]], "that model.weights saw")
+    for name, later in ("val", "test"), ("train", "test"), ("train", "val"):
+        if published or name not in parts or later not in parts:
+            continue
+        before = parts[name]
+        shared = np.isin(groups[before], groups[parts[later]])
+        leave_out(name, shared, f"with a copy or group in {later}")
+        lost = [collection.classes[c] for c in np.setdiff1d(labels[before], labels[parts[name]])]
+        if lost and (name == "train" or shared.all()):
+            raise CnnjaxError(
+                f"every {name} image of {some(lost)} has a copy, or its group, in {later}, such as "
+                f"{collection.short_name(before[shared][0])}: keep each in one split, or give "
+                f"no {later} split, so that one is drawn"
+            )
+    return notes
 
 
 def _check(collection: Collection, config: DataConfig, parts: dict[str, np.ndarray]) -> None:
@@ -63,12 +115,19 @@ def _check(collection: Collection, config: DataConfig, parts: dict[str, np.ndarr
         only = collection.classes[collection.labels[parts["train"][0]]]
         advice = "".join(f"\n{doubt}" for doubt in collection.doubts)
         raise CnnjaxError(f"training needs images of at least two classes, not only {only}{advice}")
+    if config.source == "folder":
+        check_classes(collection.classes)
     if config.split_seed and ("val" in parts or (config.split == "last" and not config.folds)):
-        reason = "the data has its own" if "val" in parts else "data.split=last fixes them"
-        raise CnnjaxError(
-            f"data.split_seed={config.split_seed} would change nothing: it draws the validation "
-            f"images, and {reason}. To repeat a training, vary seed"
+        _refuse_seed(
+            config, "the data has its own" if "val" in parts else "data.split=last fixes them"
         )
+
+
+def _refuse_seed(config: DataConfig, reason: str) -> None:
+    raise CnnjaxError(
+        f"data.split_seed={config.split_seed} would change nothing: it draws the validation "
+        f"images, and {reason}. To repeat a training, vary seed"
+    )
 
 
 def _check_drawn(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnjax.data import Collection
-from cnnjax.data.dataset import SPLITS
+from cnnjax.data.dataset import SKETCHES, SPLITS
 from cnnjax.data.sketches import converted
 from cnnjax.errors import CnnjaxError, check_choice
 from cnnjax.inference import format1
@@ -22,7 +22,9 @@ class Roles(NamedTuple):
     splits: dict[str, np.ndarray]
     """For each of its own splits, whether each image was in it."""
     seen: np.ndarray
-    """Whether each image is a training image, or a copy of one."""
+    """Whether each image is a training image, a copy of one, or in the group of one."""
+    validated: np.ndarray
+    """The same, for validation images."""
     unchanged: bool
     """Whether this is the very data that it was trained on."""
 
@@ -36,15 +38,17 @@ class Roles(NamedTuple):
         else:
             nothing = np.zeros(0, np.uint64)
             splits = {name: identity.found_in(model.record.get(name, nothing)) for name in SPLITS}
-        if "sketches" in model.record:
-            unknown = ~np.any(list(splits.values()), 0) & (not unchanged)
-            found = converted(identity.sketches[unknown], model.record["sketches"])
-            splits["train"][unknown] = found
-        return cls(splits, np.isin(identity.copies, identity.copies[splits["train"]]), unchanged)
+        for name, key in SKETCHES.items():
+            if len(model.record.get(key, ())) and not unchanged:
+                unknown = ~np.any(list(splits.values()), 0)
+                splits[name][unknown] = converted(identity.sketches[unknown], model.record[key])
+        groups = collection.groups
+        seen, validated = (np.isin(groups, groups[splits[name]]) for name in ("train", "val"))
+        return cls(splits, seen, validated, unchanged)
 
 
 def training_images(model: Model, collection: Collection) -> tuple[int, ...]:
-    """The indices of those that the model was trained on, and of their copies."""
+    """The indices of those that the model was trained on, their copies and their groups."""
     return tuple(np.flatnonzero(Roles.of(model, collection).seen).tolist())
 
 
@@ -74,15 +78,17 @@ def select(
     check_choice("split", split, (*SPLITS, "all"))
     if not len(rows := _rows(split, given, roles)):
         raise CnnjaxError(f"the {split} split has no images")
+    if not asked and all(own.splits["val"][rows].all() for own in roles):
+        split = "val"  # naming just these images asks for them
     kept = np.ones(len(rows), bool)
     for own in roles if asked not in ("train", "all") else ():
         # A split that came with the training data is scored whole, as published figures are.
         if not own.splits["val" if split == "val" else "test"][rows].all():
-            kept &= ~own.seen[rows]
+            kept &= ~(own.seen | (own.validated & (split != "val")))[rows]
     if not kept.any():
         raise CnnjaxError(
-            f"all {len(rows):,} of these images were trained on: name other data, or use "
-            "--split all to score them anyway"
+            f"all {len(rows):,} of these images were trained on, or validated on: name other "
+            "data, or use --split all to score them anyway"
         )
     rows = rows[kept]
     seen = np.any([own.seen[rows] for own in roles], 0)
@@ -103,8 +109,8 @@ def _rows(split: str, given: dict[str, np.ndarray], roles: list[Roles]) -> np.nd
     if split == "all":
         return np.arange(len(roles[0].seen))
     unchanged = [own for own in roles if own.unchanged]
-    if split in given and not (split == "train" and unchanged):
+    if split in given and not unchanged:
         return given[split]
-    pool = given.get("train", np.zeros(0, int))
+    pool = given.get(split, given.get("train", np.zeros(0, int)))
     knowing = unchanged or [own for own in roles if own.seen.any()] or roles
     return pool[np.all([own.splits[split][pool] for own in knowing], 0)]

@@ -45,7 +45,7 @@ class Evaluation:
     seen: np.ndarray
     """Whether each is a training image, or a copy of one."""
     left_out: int = 0
-    """How many training images, or copies of them, were not scored."""
+    """How many training or validation images, or copies of them, were not scored."""
     validated: int = 0
     source: str = ""
 
@@ -126,7 +126,10 @@ class Evaluation:
         notes = []
         if self.left_out:
             left_out = counted(self.left_out, "image")
-            notes.append(f"Left out {left_out} that training saw; --split all scores every image.")
+            notes.append(
+                f"Left out {left_out} that training or validation saw; "
+                "--split all scores every image."
+            )
         if seen := int(self.seen.sum()):
             rest = self.accuracy_without_copies
             without = "" if rest is None else f"; without them, accuracy is {rest:.4f}"

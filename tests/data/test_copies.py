@@ -7,8 +7,9 @@ import pytest
 from PIL import Image, ImageOps
 from scipy.sparse import coo_array, csgraph
 
+from cnnjax import CnnjaxError
 from cnnjax.config import DataConfig
-from cnnjax.data import identity, load_collection
+from cnnjax.data import identity, load_collection, split
 from tests.data.samples import dataset, noise, save, save_scenes, scene
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -54,25 +55,48 @@ def test_copies_stay_on_one_side_of_every_drawn_split():
     assert len(dataset(arrays).test) / len(picture) == pytest.approx(0.1, abs=0.005)
 
 
-def test_copies_across_given_splits_or_under_two_labels_are_named():
+def test_copies_across_given_splits_leave_training_and_two_labels_are_named():
     save_scenes("data/train", range(20))
     save_scenes("data/test", range(20, 24))
     save(scene(2).resize((60, 40)), "data/test/a/small.jpg")
     save(scene(3), "data/train/a/wrong.png")
     data = dataset("data")
-    assert data.doubts == [
-        "1 picture under two labels: train/a/wrong.png = train/b/3.png.",
-        "1 test image with a copy in train: test/a/small.jpg = train/a/2.png.",
-    ]
-    assert data.test_copies.tolist() == [False, False, True, False, False]
+    assert data.doubts == ["1 picture under two labels: train/a/wrong.png = train/b/3.png."]
+    assert (len(data.train) + len(data.val), data.test_copies.tolist()) == (20, [False] * 5)
+    assert "less 1 with a copy or group in test, such as train/a/2.png)" in data.describe()
     assert data.describe().endswith("5 test (as given); 2 are copies")
 
 
-def test_a_drawn_split_avoids_copies_of_a_given_one():
+def test_a_published_split_keeps_its_copies_and_a_drawn_one_avoids_them():
     images, labels = noise(40), np.arange(40) % 2
-    data = dataset({"train": (images, labels), "val": (images[:34], labels[:34])})
-    assert len(data.test) == 4
-    assert data.test.min() >= 34
+    given = dataset({"train": (images, labels), "test": (images[:30], labels[:30])}).collection
+    for inherited in (), range(30):
+        data = split(given, DataConfig(source="tfds"), inherited=inherited)
+        assert (len(data.train), len(data.val), data.test_copies.sum()) == (36, 4, 30)
+        assert data.val.min() >= 30
+        assert data.doubts[0].startswith("30 test images with a copy in train: test[0] = train[0]")
+
+
+@pytest.mark.parametrize(
+    ("val", "test", "message"),
+    [
+        (slice(0, 20, 2), slice(20, 24), "every train image of 0 has a copy, or its group, in val"),
+        (slice(20, 24), slice(20, 24), "every val image of 0, 1 has a copy, or its group, in test"),
+    ],
+)
+def test_splits_that_share_too_much_are_refused(val, test, message):
+    images, labels = noise(24), np.arange(24) % 2
+    parts = {"train": slice(20), "val": val, "test": test}
+    with pytest.raises(CnnjaxError, match=message):
+        dataset({name: (images[part], labels[part]) for name, part in parts.items()})
+
+
+@pytest.mark.parametrize(("others", "groups"), [(200, 201), (40, 80)])
+def test_a_long_burst_stays_whole_unless_it_is_much_of_its_class(others, groups):
+    burst = noise(1, 20, seed=1) + np.random.default_rng(0).normal(0, 2, (40, 20, 20))
+    images = np.concatenate([np.uint8(burst.clip(0, 255)), noise(others, 20)])
+    labels = np.r_[np.zeros(40, int), np.arange(others) % 2]
+    assert len(set(dataset((images, labels)).groups)) == groups
 
 
 def test_frames_from_a_fixed_camera_are_not_copies():

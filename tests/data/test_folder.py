@@ -8,6 +8,7 @@ from PIL import Image
 from cnnjax import CnnjaxError
 from cnnjax.config import DataConfig
 from cnnjax.data import decoding, finding, load_collection, split
+from tests.data.samples import dataset, noise, save
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -163,14 +164,11 @@ def test_classes_may_speak_of_a_split():
     ("name", "doubt"),
     [
         ("loose.png", "Leaving out 1 image in data, in no class folder."),
-        ("Cat/1.png", "Taking 'Cat' and 'cat' in data as two classes."),
-        ("test/1.png", "Taking test in data as a class."),
-        ("cat - Copy/1.png", "Taking cat - Copy in data as a class."),
         ("dog/scan.dcm", "Leaving out 1 file of an unread kind: data/dog/scan.dcm."),
         ("bird/notes.txt", "Leaving out bird in data, with no images."),
         (
-            "dog/val/1.png",
-            "The folders inside dog are neither classes nor splits: all of dog/val count as dog.",
+            "dog/pug/1.png",
+            "The folders inside dog are neither classes nor splits: all of dog/pug count as dog.",
         ),
     ],
 )
@@ -186,3 +184,32 @@ def test_a_path_one_level_too_high_is_explained():
     make("images/cat/1.png", "images/dog/1.png")
     with pytest.raises(CnnjaxError, match=r"(?s)not only images.*images/cat, images/dog"):
         split(load(), DataConfig())
+
+
+@pytest.mark.parametrize("names", [("train", "Test"), ("training_set", "test_set"), (".", "test")])
+def test_split_folders_may_lie_inside_the_classes(names):
+    make(*(f"{name}/{inner}/1.png" for name in ("cat", "dog") for inner in names), "dog/2.png")
+    data = load()
+    assert (data.counts, data.labels.tolist()) == ({"train": 3, "test": 2}, [0, 1, 1, 0, 1])
+    assert (Path(data.files[3]).parent.name, data.doubts) == (names[1], [])
+
+
+def save_classes(*names):
+    for number, image in enumerate(noise(4 * len(names))):
+        save(image, f"data/{names[number % len(names)]}/{number}.png")
+
+
+@pytest.mark.parametrize(
+    "name", ["Cat", "cat copy", "cat - Copy (2)", "cat (1)", "sea-lion", "unlabeled", "test"]
+)
+def test_a_folder_that_is_probably_no_class_of_its_own_is_refused(name):
+    save_classes("cat", "sea lion", name)
+    with pytest.raises(CnnjaxError, match=r"like (one|a) class: .* or rename"):
+        dataset("data")
+    assert len(load().classes) == 3
+
+
+def test_classes_may_have_similar_names():
+    save_classes("a", "A", "1", "-1", "type (1)", "type (2)", "hard copy", "train", "valid")
+    data = dataset("data")
+    assert (len(data.classes), data.doubts) == (9, [])

@@ -106,11 +106,22 @@ def test_no_drawn_split_divides_a_group():
         assert sum(map(len, sides)) == len(set(patients))
 
 
-def test_a_group_that_the_table_divides_is_named():
-    load(CLEAN.replace("split", "split,group").replace("test", "test,7").replace("val", "val,7"))
-    assert "The table puts 1 group in both val and test, as with 0.png." in (
-        dataset("set/labels.csv").doubts
+def test_a_group_that_the_table_divides_is_left_out_of_training():
+    table = CLEAN.replace("split", "split,group").replace("test", "test,7")
+    load(table.replace("4.png,cat,train", "4.png,cat,train,7"))
+    assert (
+        "2 train (as given, less 1 with a copy or group in test, such as 4.png)"
+        in dataset("set/labels.csv").describe()
     )
+
+
+def test_a_survey_finds_one_colour_file_among_many():
+    for number, image in enumerate(noise(201, 40)):
+        save(image, f"data/{number // 101}/{number:03}.png")
+    config = DataConfig(source="folder", path="data")
+    assert [survey(config).colour for _ in range(2)] == [False, False]
+    save(scene(0, (40, 40)), "data/0/001.png")
+    assert [survey(config).colour for _ in range(2)] == [True, True]
 
 
 @pytest.mark.parametrize("portraits", [0, 8])

@@ -1,6 +1,7 @@
 """Training images are never scored unasked, and the figures are right."""
 
 import csv
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -55,18 +56,24 @@ def test_training_images_are_left_out_of_a_changed_folder_and_counted(original):
     save(scene(100), "changed/a/new.png")
     save(scene(int(max(parts["train"]))).resize((50, 40)), "changed/a/copy.jpg")
     result = cj.evaluate(model, "folder", path="changed")
-    assert stems(result) == parts["val"] | parts["test"] | {"new"}
-    assert f"Left out {len(parts['train'])} images" in str(result)
-    assert f"{len(parts['val'])} of these are validation images" in str(result)
+    assert stems(result) == parts["test"] | {"new"}
+    assert "Left out 54 images that training or validation saw" in str(result)
+    assert stems(cj.evaluate(model, "folder", "val", path="changed")) == parts["val"]
     asked = cj.evaluate(model, "folder", "all", path="changed")
-    assert (len(asked.labels), asked.accuracy_without_copies) == (61, result.accuracy)
+    assert (len(asked.labels), asked.seen.sum(), asked.validated) == (61, 48, 6)
+
+
+def test_a_folder_of_just_the_validation_images_is_scored_as_such(original):
+    save_scenes("held", map(int, original[2]["val"]))
+    result = cj.evaluate(original[1], "folder", path="held")
+    assert (result.split, len(result.labels)) == ("val", 6)
 
 
 def test_training_images_are_left_out_of_a_folder_split_again(original):
     _, model, parts = original
     save_scenes("again/train", range(30))
     save_scenes("again/test", range(30, 60))
-    want = {str(seed) for seed in range(30, 60)} - parts["train"]
+    want = {str(seed) for seed in range(30, 60)} & parts["test"]
     assert stems(cj.evaluate(model, "folder", path="again")) == want
 
 
@@ -75,7 +82,7 @@ def test_training_images_are_left_out_of_a_converted_folder(original):
     for file in folder.rglob("*.png"):
         with Image.open(file) as image:
             save(image.resize((72, 48)), f"small/{file.parent.name}/{file.stem}.jpg")
-    assert stems(cj.evaluate(model, "folder", path="small")) == parts["val"] | parts["test"]
+    assert stems(cj.evaluate(model, "folder", path="small")) == parts["test"]
     save_scenes("other", range(100, 140))
     assert cj.evaluate(model, "folder", path="other").left_out == 0
 
@@ -89,7 +96,8 @@ def test_nothing_but_training_images_is_an_error(original):
 def test_an_ensemble_is_scored_on_what_no_member_saw():
     images, labels = bars()
     parts = [(images[part], labels[part]) for part in (slice(0, 150), slice(60, 210))]
-    seen = {*dataset(parts[0]).train, *(60 + dataset(parts[1]).train)}
+    first, second = (np.r_[data.train, data.val] for data in map(dataset, parts))
+    seen = {*first, *(60 + second)}
     result = cj.evaluate([train(part).model for part in parts], (images, labels))
     assert set(result.index) == set(range(240)) - seen
 
@@ -99,11 +107,20 @@ def test_a_checkpoint_of_digits_is_not_scored_on_its_training_digits():
     some = digits.images[::2], digits.labels[::2]
     train(some, epochs=1).model.save("digits.safetensors")
     result = cj.evaluate("digits.safetensors")
-    assert set(result.index) == set(range(5000)) - set(2 * dataset(some).train)
+    assert set(result.index) == {*range(1, 5000, 2), *(2 * dataset(some).test)}
     assert Path("digits.safetensors").stat().st_size < 60_000
 
 
-def test_a_given_test_split_is_scored_whole_with_the_figure_without_copies():
+def test_a_given_test_split_is_scored_whole_and_its_copies_are_not_trained_on():
+    images, labels = bars(150)
+    data = {"train": (images[:120], labels[:120]), "test": (images[110:], labels[110:])}
+    run = train(data)
+    result = cj.evaluate(run, data)
+    assert (len(result.labels), result.seen.sum(), result.accuracy) == (40, 0, run.test_accuracy)
+
+
+def test_a_published_test_split_is_scored_whole_with_the_figure_without_copies(monkeypatch):
+    monkeypatch.setattr("cnnjax.data.splitting.STANDARD", ["arrays"])
     images, labels = bars(150)
     data = {"train": (images[:120], labels[:120]), "test": (images[110:], labels[110:])}
     run = train(data)
@@ -181,3 +198,12 @@ def test_the_scores_never_replace_the_table_of_labels():
     with pytest.raises(cj.CnnjaxError, match="holds the labels"):
         cj.evaluate(train(), "csv", out="./labels.csv", path="labels.csv")
     assert Path("labels.csv").read_text() == table
+
+
+def test_numbered_classes_count_only_through_a_published_order():
+    images, labels = bars()
+    model = train((images, np.array(["across", "down", "none"])[labels])).model
+    with pytest.raises(cj.CnnjaxError, match=r"only numbered.*named \(across, down, none\)"):
+        cj.evaluate(model, (images, labels), "all")
+    published = dataclasses.replace(model, classes=("top", "coat", "bag"))
+    assert cj.evaluate(published, (images, labels), "all").labels[:4].tolist() == [0, 1, 2, 0]

@@ -34,7 +34,8 @@ def test_a_checkpoint_of_format_2_opens_with_its_preparation_and_images():
     want = [[0.4912, 0.1331, 0.3757], [0.1264, 0.3703, 0.5033], [0.4639, 0.2477, 0.2884]]
     assert model.preparation == Preparation((8, 6, 1), "crop", (2000, 2956))
     assert_close(model.probabilities(deep[:3]), np.array(want), 2e-4)
-    assert cj.evaluate(model, (deep, labels)).index.tolist() == [0, 8, 10, 16, 17, 24]
+    named = deep, np.array(model.classes)[labels]
+    assert cj.evaluate(model, named).index.tolist() == [10, 17, 24]
 
 
 def test_format_1_keeps_its_own_check_after_it_is_saved_again(trained, caplog):
@@ -123,10 +124,3 @@ def test_evaluation_scores_all_of_other_data_and_matches_classes_by_name(trained
     assert result.confusion.trace() == right.sum()
     with pytest.raises(cj.CnnjaxError, match="unknown class '7'"):
         cj.evaluate(trained.model, (images, labels + 6))
-
-
-def test_numbered_classes_count_through_a_models_names_and_say_so(caplog):
-    images, labels = bars()
-    named = train((images, np.array(["across", "down", "none"])[labels])).model
-    assert cj.evaluate(named, (images, labels), "all").labels.tolist() == labels.tolist()
-    assert "taking 0 as across, 1 as down, 2 as none" in caplog.text
