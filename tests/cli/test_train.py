@@ -121,13 +121,17 @@ def test_a_result_at_chance_is_called_that(accuracy, words):
     assert caveat == (words and f"is {words} always giving the commonest answer (50.0%)")
 
 
-def test_test_images_that_were_trained_on_are_named_and_scored_apart(shell):
+def test_published_test_images_that_were_trained_on_are_named_and_scored_apart(shell):
     images, labels = bars(330)
     wrong = (labels[300:] + 1) % 3  # so that only the copies can be right
-    test = {"x_test": np.r_[images[:30], images[300:]], "y_test": np.r_[labels[:30], wrong]}
-    val = {"x_val": images[270:300], "y_val": labels[270:300]}
-    np.savez("bars.npz", x_train=images[:270], y_train=labels[:270], **test, **val)
-    result = shell("train", *UNTRACKED, "train.epochs=30", "optimizer.lr=0.02")
+    test = np.r_[images[:30], images[300:]], np.r_[labels[:30], wrong]
+    for split, arrays in {"train": (images[:300], labels[:300]), "t10k": test}.items():
+        for name, array in zip(("images-idx3", "labels-idx1"), arrays, strict=True):
+            shape = np.squeeze(array).shape
+            header = bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes()
+            Path(f"{split}-{name}-ubyte").write_bytes(header + array.astype("u1").tobytes())
+    published = ["data=mnist", "data.path=.", "model.window=3", "tracking.enabled=false"]
+    result = shell("train", *published, "train.epochs=30", "optimizer.lr=0.02")
     whole, without = re.search(
         r"no copies.*\n.*\n1  \S+ +\S+ +(\S+) +(\S+)", result.stdout
     ).groups()
