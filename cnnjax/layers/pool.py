@@ -10,7 +10,7 @@ from jax import Array, lax
 from cnnjax.errors import CnnjaxError, check_choice
 from cnnjax.geometry import IntOrPair, Padding, Shape, Span, dimensions
 from cnnjax.layers.base import Layer, Mode, Sliding, Weights
-from cnnjax.layers.taps import send_back, taps
+from cnnjax.layers.taps import first_tap, send_back, taps
 
 POOL_KINDS = ("max", "avg", "sum", "l2")
 
@@ -97,10 +97,7 @@ class Pool(Sliding, Layer):
         for axis, span in self.passes(x):
             values = taps(x, axis, span, -np.inf)
             x = functools.reduce(lax.max, values)
-            winner = jnp.full(x.shape, span.size - 1, jnp.int32)
-            for tap in reversed(range(span.size - 1)):
-                winner = jnp.where(values[tap] == x, tap, winner)
-            routes.append((winner, axis, span))
+            routes.append((first_tap(values, x), axis, span))
         for winner, axis, span in reversed(routes):
             delta = self.route(delta, winner, axis, span)
         return delta

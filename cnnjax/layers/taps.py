@@ -28,6 +28,14 @@ def taps(x: Array, axis: int, span: Span, fill: float = 0) -> list[Array]:
     return [lax.slice_in_dim(x, at, at + length, span.stride, axis) for at in span.offsets]
 
 
+def first_tap(values: Sequence[Array], wanted: Array) -> Array:
+    """For each output, the first of its taps that holds the wanted value."""
+    found = jnp.full(wanted.shape, len(values) - 1, jnp.int32)
+    for tap in reversed(range(len(values) - 1)):
+        found = jnp.where(values[tap] == wanted, tap, found)
+    return found
+
+
 def send_back(parts: Sequence[Array], axis: int, span: Span) -> Array:
     """The transpose of `taps`: each input position gets the sum of the parts that came from it."""
     # Taps that are a stride apart land on the same comb of positions. Adding within each comb,

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from cnnjax.layers.base import Layer, Mode, Weights
+from cnnjax.layers.taps import first_tap
 from cnnjax.lowerings.batch_last import hold
 from cnnjax.lowerings.tiling import TAP_AXES, Tiling
 
@@ -45,7 +46,7 @@ class AnyPool(Tiling, Layer):
         self, weights: Weights, x: Array, y: Array, delta: Array, mode: Mode
     ) -> tuple[Weights, Array]:
         # `y` may have been rounded otherwise, in a loop of its own.
-        winner = self.first(x, self.largest(x))
+        winner = first_tap(self.taps(x), self.largest(x))
         divisor = jnp.where(weights["l2"], jnp.where(y == 0, jnp.inf, y), 1)
         scaled = hold(delta) * weights["share"].astype(x.dtype) / divisor
         winner, scaled = hold((winner, scaled))

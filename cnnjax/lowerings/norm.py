@@ -10,6 +10,7 @@ from jax import Array, lax
 from cnnjax.layers import BatchNorm, Mode
 from cnnjax.layers.base import Weights
 from cnnjax.layers.norm import Moments, precise
+from cnnjax.layers.taps import first_tap
 from cnnjax.lowerings.batch_last import hold
 from cnnjax.lowerings.tiling import TAP_AXES, Tiling
 
@@ -59,7 +60,7 @@ class NormThenMax(Tiling, CpuNorm):
         moments, delta = self._moments(weights, x, mode), hold(precise(delta))
         chosen = self._chosen(weights, x, mode)
         grads = self._to_weights(weights, moments, chosen, delta, mode)
-        won = self.is_tap(hold(self.first(x, chosen)))
+        won = self.is_tap(hold(first_tap(self.taps(x), chosen)))
         routed = jnp.where(won, jnp.expand_dims(delta, TAP_AXES), 0)
         return grads, self.join(
             self._to_input(weights, moments, self.cut(x), routed, grads, mode), x

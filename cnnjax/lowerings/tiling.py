@@ -42,14 +42,6 @@ class Tiling:
     def largest(self, x: Array) -> Array:
         return functools.reduce(lax.max, self.taps(x))
 
-    def first(self, x: Array, wanted: Array) -> Array:
-        """The first tap of each tile that holds the wanted value."""
-        values = self.taps(x)
-        found = jnp.full(wanted.shape, len(values) - 1, "i4")
-        for tap in reversed(range(len(values) - 1)):
-            found = jnp.where(values[tap] == wanted, tap, found)
-        return found
-
     def cut(self, x: Array) -> Array:
         rows, columns = self.spans(x.shape[1:])
         seen = x[:, : rows.reach, : columns.reach]

@@ -101,9 +101,14 @@ class Recipe:
         loss, logits, classes = LOSSES[self.forward.loss], z.astype(jnp.float32), z.shape[1]
         targets, weight = jax.nn.one_hot(batch["label"], classes, dtype="f4"), batch["weight"]
         targets = targets * (1 - smoothing) + smoothing / classes
-        value, delta = jax.value_and_grad(lambda z: (loss.value(z, targets) * weight).sum())(logits)
+
+        def total(logits: Array) -> Array:
+            return (loss.value(logits, targets) * weight).sum()
+
         if self.gradients == "delta":
-            delta = loss.delta(logits, targets) * weight[:, None]
+            value, delta = total(logits), loss.delta(logits, targets) * weight[:, None]
+        else:
+            value, delta = jax.value_and_grad(total)(logits)
         return value, delta.astype(z.dtype)
 
     def _gradients(
